@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+WERROR ?= OFF
+
+NATIVE := CMakeLists.txt $(shell find tfrecord/csrc cuda_kernels -type f)
+CXX_SOURCES = $(shell find tfrecord cuda_kernels tests tools -type f -regex '.*\.\(h\|cpp\|cu\|cuh\)')
+
+# The demo takes the GPU extra that matches the driver, if there is one.
+CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
+DEMO_EXTRA = $(if $(CUDA_MAJOR),$(if $(filter 12,$(CUDA_MAJOR)),cuda12,cuda13),dali)
+
+.PHONY: demo test dev lint format benchmark clean
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/python tools/demo $(if $(DATA),'$(DATA)')
+
+test: dev
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --timeout=600 $(ARGS)
+
+dev: $(VENV)/dev.stamp
+
+lint: dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+format: dev
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+	$(BIN)/clang-format -i $(CXX_SOURCES)
+
+benchmark: dev
+	$(BIN)/python tools/benchmark $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/demo.stamp: EXTRAS = demo,$(DEMO_EXTRA)
+$(VENV)/dev.stamp: EXTRAS = dev
+$(VENV)/%.stamp: pyproject.toml $(NATIVE) | $(BIN)/python
+	SKBUILD_CMAKE_DEFINE=TFRECORD_WERROR=$(WERROR) $(INSTALL) --editable '.[$(EXTRAS)]'
+	touch $@

@@ -1,0 +1,80 @@
+"""The C++ core. Arrays must be contiguous; offsets, starts and sizes are int64, and a status is uint32."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+from typing_extensions import Buffer
+
+from tfrecord.storage.streams import Source
+
+_Array: TypeAlias = NDArray[Any]
+
+def backends() -> list[str]:
+    """Those that this processor can run, fastest first."""
+
+def backend() -> str: ...
+def use_backend(name: str) -> None: ...
+def crc32c(data: Buffer | _Array, crc: int = 0) -> int: ...
+def masked_crc32c(data: Buffer | _Array) -> int: ...
+def permute(positions: _Array, size: int, key: int) -> None:
+    """Replaces each position with its image under a keyed permutation of range(size)."""
+
+class Flaw:
+    cause: Literal["cut_header", "cut_payload", "length_crc", "data_crc", "bad_example"]
+    offset: int
+    end: int
+    record: int
+    length: int
+    stored_crc: int
+    computed_crc: int
+    zeros: bool
+
+class Scan:
+    size: int
+    records: int
+    flaw_count: int
+    saw_header: bool
+    first_crc: int
+    last_crc: int
+    flaws: list[Flaw]
+    marked_records: list[int]  # the record that holds each of the source's faults
+    def take_boundaries(self) -> bytes:
+        """Each record's offset, then the size of the data, as uint64. Works once."""
+
+def scan(
+    source: tuple[int, int] | Source,
+    verify: bool,
+    examples: bool,
+    keep_offsets: bool,
+    most_flaws: int,
+    threads: int,
+    piece_size: int,
+    on_progress: Callable[[int], None] | None,
+) -> Scan:
+    """Walks a Source, or a (descriptor, size) pair. A negative `most_flaws` lists them all."""
+
+def gather(
+    fds: _Array, offsets: _Array, buffer: _Array, starts: _Array, sizes: _Array, status: _Array, check: bool
+) -> None:
+    """Reads each row into the buffer. An OSError has the descriptor as its `filename`."""
+
+def stamp(fd: int) -> int:
+    """A number that changes when the file is written to, renamed or unlinked."""
+
+def read_stamps(fds: _Array, stamps: _Array) -> None: ...
+def check(buffer: _Array, starts: _Array, sizes: _Array, status: _Array) -> None:
+    """Checks the framing and both CRCs of the rows whose status is 0."""
+
+def copy_ranges(
+    source: _Array, source_starts: _Array, sizes: _Array, target: _Array, target_starts: _Array
+) -> None: ...
+def describe(payload: Buffer | _Array, section: int) -> dict[bytes, list[tuple[int, list[bytes]]]]:
+    """For each key that can be read, the kind and the runs of its feature, or of each of its steps."""
+
+class Decoder:
+    def __init__(self, keys: list[tuple[int, bytes]], columns: bytes, defaults: bytes) -> None: ...
+    def decode(
+        self, buffer: _Array, starts: _Array, sizes: _Array, status: _Array, dense: list[_Array]
+    ) -> list[tuple[_Array, _Array, _Array]]:
+        """Fills `dense`, and returns the bytes of each ragged output's values, lengths and steps."""

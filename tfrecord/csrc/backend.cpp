@@ -1,0 +1,45 @@
+#include "backend.h"
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
+namespace tfr {
+namespace {
+
+std::vector<Backend> detect() {
+  std::vector<Backend> found;
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("sse4.2")) {
+    if (__builtin_cpu_supports("avx2")) found.push_back({"avx2", crc32c_sse42, decode_varints_avx2});
+    found.push_back({"sse4.2", crc32c_sse42, decode_varints_portable});
+  }
+#elif defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_CRC32) found.push_back({"armv8", crc32c_armv8, decode_varints_portable});
+#endif
+  found.push_back({"portable", crc32c_portable, decode_varints_portable});
+  return found;
+}
+
+}  // namespace
+
+const std::vector<Backend>& backends() {
+  static const std::vector<Backend> found = detect();
+  return found;
+}
+
+Backend backend = backends().front();
+
+bool select_backend(std::string_view name) {
+  for (const Backend& candidate : backends()) {
+    if (name == candidate.name) {
+      backend = candidate;
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace tfr

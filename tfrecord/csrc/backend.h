@@ -1,0 +1,39 @@
+// The loops that have a form for each instruction set, and the choice among them.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "bytes.h"
+
+namespace tfr {
+
+// Continues a CRC32C; 0 starts one.
+using CrcFunction = u32(u32 crc, const u8* data, size_t size);
+
+// Decodes packed varints until `room` are written, `p` reaches `end`, or one is malformed. Returns how many,
+// and leaves `p` after the last of them.
+using VarintFunction = size_t(const u8*& p, const u8* end, i64* out, size_t room);
+
+CrcFunction crc32c_portable, crc32c_sse42, crc32c_armv8;
+VarintFunction decode_varints_portable, decode_varints_avx2;
+
+struct Backend {
+  const char* name;
+  CrcFunction* crc32c;
+  VarintFunction* decode_varints;
+};
+
+// Those that this processor can run, fastest first.
+const std::vector<Backend>& backends();
+
+// Returns false if this processor has no such back end. Call it while no other thread is at work.
+bool select_backend(std::string_view name);
+
+extern Backend backend;
+
+inline u32 crc32c(const u8* data, size_t size, u32 crc = 0) { return backend.crc32c(crc, data, size); }
+
+inline bool header_is_sound(const u8* header) { return mask_crc(crc32c(header, 8)) == load<u32>(header + 8); }
+
+}  // namespace tfr

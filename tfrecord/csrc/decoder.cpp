@@ -1,0 +1,271 @@
+#include "decoder.h"
+
+#include <algorithm>
+#include <new>
+#include <stdexcept>
+
+#include "backend.h"
+#include "numbers.h"
+
+namespace tfr {
+namespace {
+
+u64 value_size(const Column& column) {
+  if (column.content == Content::kStrings) return 2 * sizeof(i64);
+  return column.content == Content::kRaw ? 1 : item_size(column.dtype);
+}
+
+template <class Narrow>
+void narrow(const i64* values, size_t count, u8* out) {
+  for (size_t i = 0; i < count; ++i) store(out + i * sizeof(Narrow), static_cast<Narrow>(values[i]));
+}
+
+// Writes one list, run by run, to a dense row or to the end of a ragged output.
+class ListWriter {
+ public:
+  ListWriter(const Column& column, const u8* buffer, u8* row, Growing* values)
+      : column_(column), value_size_(value_size(column)), buffer_(buffer), row_(row), values_(values) {}
+
+  Code write(Message feature, const std::string& defaults) {
+    Values values;
+    if (!read_values(feature, values)) return Code::kBadExample;
+    if (values.kind == kNoKind) return write_absent(defaults);
+    if (values.kind != kind_of(column_.content)) return Code::kWrongKind;
+    if (!for_each_run(values, [this](Span run) { return write_run(run); })) return Code::kBadExample;
+    if (!count_fits(column_, seen_) || (column_.content == Content::kRaw && runs_ != 1)) {
+      return Code::kWrongCount;
+    }
+    return out_of_range_ ? Code::kOutOfRange : Code::kOk;
+  }
+
+  u64 written() const { return std::min(seen_, capacity()); }
+
+ private:
+  // Values past the capacity are still parsed, because malformed bytes outrank a wrong count.
+  u64 capacity() const { return column_.rule == Rule::kMultiple ? ~0ull : column_.count; }
+  u64 room() const { return capacity() - written(); }
+
+  u8* reserve(u64 count) {
+    return values_ ? values_->room_for(count * value_size_) : row_ + written() * value_size_;
+  }
+
+  void commit(u64 count) {
+    if (values_) values_->advance(std::min(count, room()) * value_size_);
+    seen_ += count;
+  }
+
+  void copy(const void* source, u64 count) {
+    const u64 kept = std::min(count, room());
+    if (kept != 0) std::memcpy(reserve(kept), source, kept * value_size_);
+    commit(count);
+  }
+
+  Code write_absent(const std::string& defaults) {
+    if (column_.default_offset == kNone) return column_.rule == Rule::kMultiple ? Code::kOk : Code::kMissing;
+    copy(defaults.data() + column_.default_offset, column_.count);
+    return Code::kOk;
+  }
+
+  bool write_run(Span run) {
+    ++runs_;
+    switch (column_.content) {
+      case Content::kIntegers:
+        return write_integers(run);
+      case Content::kFloats:
+        write_floats(run);
+        break;
+      case Content::kStrings: {
+        const i64 place[] = {run.begin - buffer_, run.end - run.begin};
+        copy(place, 1);
+        break;
+      }
+      case Content::kRaw:
+        copy(run.begin, run.size());
+        break;
+    }
+    return true;
+  }
+
+  void write_floats(Span run) {
+    const u64 count = run.size() / 4, kept = std::min(count, room());
+    if (column_.dtype == Dtype::kF32) return copy(run.begin, count);
+    u8* const out = reserve(kept);
+    if (column_.dtype == Dtype::kF64) {
+      for (u64 i = 0; i < kept; ++i) store(out + 8 * i, float_to_double(load<u32>(run.begin + 4 * i)));
+    } else {
+      for (u64 i = 0; i < kept; ++i) store(out + 2 * i, float_to_half(load<u32>(run.begin + 4 * i)));
+    }
+    commit(count);
+  }
+
+  bool write_integers(Span run) {
+    constexpr size_t kChunk = 512;
+    for (const u8* p = run.begin; p != run.end;) {
+      size_t count;
+      if (column_.dtype == Dtype::kI64 && room() != 0) {
+        const u64 most = std::min(room(), static_cast<u64>(run.end - p));
+        count = backend.decode_varints(p, run.end, reinterpret_cast<i64*>(reserve(most)), most);
+      } else {
+        i64 wide[kChunk];
+        count = backend.decode_varints(p, run.end, wide, kChunk);
+        write_narrowed(wide, std::min<u64>(count, room()));
+      }
+      if (count == 0) return false;
+      commit(count);
+    }
+    return true;
+  }
+
+  void write_narrowed(const i64* values, size_t count) {
+    // Every dtype's range is a power of two wide, so one OR over the values checks them all.
+    const Limits limits = limits_of(column_.dtype);
+    const u64 least = static_cast<u64>(limits.least);
+    u64 bits = 0;
+    for (size_t i = 0; i < count; ++i) bits |= static_cast<u64>(values[i]) - least;
+    out_of_range_ |= bits > static_cast<u64>(limits.greatest) - least;
+
+    u8* const out = reserve(count);
+    if (value_size_ == 1) narrow<u8>(values, count, out);
+    if (value_size_ == 2) narrow<u16>(values, count, out);
+    if (value_size_ == 4) narrow<u32>(values, count, out);
+    if (value_size_ == 8) narrow<u64>(values, count, out);
+  }
+
+  const Column& column_;
+  const u64 value_size_;
+  const u8* const buffer_;
+  u8* const row_;
+  Growing* const values_;
+  u64 seen_ = 0, runs_ = 0;
+  bool out_of_range_ = false;
+};
+
+// The short way for one small number in its usual encoding, which is all that a table holds. Returns false
+// for anything else, errors included. Reads up to three bytes before the feature, which a record always has.
+inline bool write_scalar(const Column& column, Message feature, u8* out) {
+  const u64 size = feature.bytes.size() - 4;
+  if (feature.in_parts || size - 1 >= 8) return false;
+  const u64 sizes_and_tag = (size + 2) << 8 | make_tag(1) << 16 | size << 24;
+  if (load<u32>(feature.bytes.begin) != (make_tag(kind_of(column.content)) | sizes_and_tag)) return false;
+
+  const u64 word = load<u64>(feature.bytes.end - 8) >> (64 - 8 * size);
+  if (column.dtype == Dtype::kF32) {
+    store(out, static_cast<u32>(word));
+    return size == 4;
+  }
+  constexpr u64 kTopBits = 0x8080808080808080;
+  if (column.content != Content::kIntegers || (word & kTopBits) != kTopBits >> 8 >> (64 - 8 * size)) {
+    return false;
+  }
+  u64 value = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+  value = (value & 0x00003fff00003fff) | (value & 0x3fff00003fff0000) >> 2;
+  value = (value & 0x000000000fffffff) | (value & 0x0fffffff00000000) >> 4;
+  if (column.dtype == Dtype::kI64) {
+    store(out, value);
+    return true;
+  }
+  if (column.dtype != Dtype::kI32) return false;
+  store(out, static_cast<u32>(value));
+  return value <= 0x7fffffff;
+}
+
+Code write_ragged(const Column& column, Message message, const u8* buffer, const std::string& defaults,
+                  RaggedOutput& output) {
+  Code code = Code::kOk;
+  i64 lists = 0;
+  const auto write_list = [&](Message feature) {
+    ListWriter writer(column, buffer, nullptr, &output.values);
+    code = writer.write(feature, defaults);
+    output.lengths.append(static_cast<i64>(writer.written()));
+    ++lists;
+    return code == Code::kOk;
+  };
+  if (!column.sequence) {
+    write_list(message);
+    return code;
+  }
+  if (!for_each_step(message, write_list) && code == Code::kOk) return Code::kBadExample;
+  output.steps.append(lists);
+  return code;
+}
+
+}  // namespace
+
+u8* Growing::room_for(size_t more) {
+  if (more > capacity_ - size_ || !data_) {
+    const size_t capacity = std::max({size_ + more, 2 * capacity_, size_t{256}});
+    void* const grown = std::realloc(data_.get(), capacity);
+    if (!grown) throw std::bad_alloc();
+    static_cast<void>(data_.release());
+    data_.reset(static_cast<u8*>(grown));
+    capacity_ = capacity;
+  }
+  return data_.get() + size_;
+}
+
+Decoder::Decoder(const std::vector<Key>& keys, std::vector<Column> columns, std::string defaults)
+    : key_count_(keys.size()),
+      context_(keys.size()),
+      feature_lists_(keys.size()),
+      columns_(std::move(columns)),
+      defaults_(std::move(defaults)) {
+  for (u32 number = 0; number < keys.size(); ++number) {
+    (keys[number].first == kContext ? context_ : feature_lists_).insert(keys[number].second, number);
+  }
+  for (const Column& column : columns_) {
+    const u64 size = column.count * value_size(column);
+    bool sound = column.key < key_count_ && column.count >> 48 == 0 &&
+                 (column.rule != Rule::kMultiple || (column.count != 0 && column.row_size == 0)) &&
+                 (column.default_offset == kNone || column.default_offset + size <= defaults_.size());
+    if (column.row_size == 0) {
+      sound &= column.output == ragged_outputs_++;
+    } else {
+      if (column.output == dense_row_sizes_.size()) dense_row_sizes_.push_back(column.row_size);
+      sound &= column.output < dense_row_sizes_.size() &&
+               dense_row_sizes_[column.output] == column.row_size &&
+               column.row_offset + size <= column.row_size;
+    }
+    if (!sound) throw std::invalid_argument("a column does not fit its feature table");
+  }
+}
+
+void Decoder::decode(const Batch& batch, u32* status, u8* const* dense, RaggedOutput* ragged) const {
+  if (columns_.empty()) return;  // so that a payload which nobody parses need not be an Example
+
+  // An absent key reads as an empty message, which is a Feature of no kind or a FeatureList of no steps.
+  std::vector<Message> found(key_count_);
+  const auto locate = [&found](Span payload, Section section, const KeyTable& wanted) {
+    return wanted.empty() || for_each_entry(payload, section, [&](Span key, Message value) {
+             const u32 number = wanted.find(key);
+             if (number != kNone) found[number] = value;
+           });
+  };
+
+  for (size_t row = 0; row < batch.rows; ++row) {
+    if (status[row] != 0) continue;
+    const u8* const record = batch.buffer + batch.starts[row];
+    const Span payload{record + kHeaderSize, record + batch.sizes[row] - kFooterSize};
+    std::memset(found.data(), 0, found.size() * sizeof(Message));
+    if (!locate(payload, kContext, context_) || !locate(payload, kFeatureLists, feature_lists_)) {
+      status[row] = make_status(Code::kBadExample);
+      continue;
+    }
+    for (const Column& column : columns_) {
+      const Message message = found[column.key];
+      Code code;
+      if (column.row_size == 0) {
+        code = write_ragged(column, message, batch.buffer, defaults_, ragged[column.output]);
+      } else {
+        u8* const out = dense[column.output] + row * column.row_size + column.row_offset;
+        if (column.count == 1 && write_scalar(column, message, out)) continue;
+        code = ListWriter(column, batch.buffer, out, nullptr).write(message, defaults_);
+      }
+      if (code != Code::kOk) {
+        status[row] = make_status(code, static_cast<u32>(&column - columns_.data()));
+        break;
+      }
+    }
+  }
+}
+
+}  // namespace tfr

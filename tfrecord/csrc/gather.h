@@ -1,0 +1,23 @@
+// Brings a batch's records from their files into one buffer, and checks their framing and CRCs.
+#pragma once
+
+#include "bytes.h"
+
+namespace tfr {
+
+struct Reads {
+  const int* fds;
+  const i64* offsets;  // in the files
+  const i64* starts;   // in the buffer
+  const i64* sizes;
+  size_t rows;
+};
+
+// Reads neighbours with one call. With `check`, each piece is checksummed while it is still in the cache.
+// A row that fails gets a status. After an I/O error, which throws, `failed_row` says where.
+void gather(const Reads& reads, u8* buffer, bool check, u32* status, size_t& failed_row);
+
+// The status of one framed record of at least kFramingSize bytes.
+u32 check_record(const u8* record, u64 size);
+
+}  // namespace tfr

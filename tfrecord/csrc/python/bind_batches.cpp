@@ -1,0 +1,180 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <deque>
+#include <system_error>
+
+#include "../decoder.h"
+#include "../gather.h"
+#include "../source.h"
+#include "view.h"
+
+namespace tfr {
+namespace {
+
+using namespace nb::literals;
+
+// Ranges of a buffer, checked once so that the loops need not.
+struct Ranges {
+  View<const i64> starts, sizes;
+
+  Ranges(size_t buffer_size, nb::handle start_array, nb::handle size_array, i64 least_size)
+      : starts(start_array), sizes(size_array) {
+    require(starts.size() == sizes.size(), "starts and sizes differ in length");
+    const i64 end = static_cast<i64>(buffer_size);
+    bool inside = true;
+    for (size_t row = 0; row < rows(); ++row) {
+      inside &= starts[row] >= 0 && sizes[row] >= least_size && sizes[row] <= end - starts[row];
+    }
+    require(inside, "a record lies outside its buffer");
+  }
+
+  size_t rows() const { return starts.size(); }
+};
+
+void gather_rows(nb::handle fd_array, nb::handle offset_array, nb::handle buffer_array, nb::handle starts,
+                 nb::handle sizes, nb::handle status_array, bool check) {
+  const View<const int> fds(fd_array);
+  const View<const i64> offsets(offset_array);
+  const View<u8> buffer(buffer_array);
+  const View<u32> status(status_array);
+  const Ranges ranges(buffer.size(), starts, sizes, kFramingSize);
+  const size_t rows = ranges.rows();
+  require(fds.size() == rows && offsets.size() == rows && status.size() == rows, "arrays differ in length");
+  size_t failed_row = 0;
+  try {
+    const nb::gil_scoped_release released;
+    gather({fds.data(), offsets.data(), ranges.starts.data(), ranges.sizes.data(), rows}, buffer.data(),
+           check, status.data(), failed_row);
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what(), fds[failed_row]).ptr());
+    throw nb::python_error();
+  }
+}
+
+void read_stamps(nb::handle fd_array, nb::handle stamp_array) {
+  const View<const int> fds(fd_array);
+  const View<u64> stamps(stamp_array);
+  require(fds.size() == stamps.size(), "arrays differ in length");
+  const nb::gil_scoped_release released;
+  std::transform(fds.data(), fds.data() + fds.size(), stamps.data(), file_stamp);
+}
+
+void check_rows(nb::handle buffer_array, nb::handle starts, nb::handle sizes, nb::handle status_array) {
+  const View<const u8> buffer(buffer_array);
+  const View<u32> status(status_array);
+  const Ranges ranges(buffer.size(), starts, sizes, kFramingSize);
+  require(status.size() == ranges.rows(), "arrays differ in length");
+  const nb::gil_scoped_release released;
+  for (size_t row = 0; row < ranges.rows(); ++row) {
+    if (status[row] != 0) continue;
+    status[row] = check_record(buffer.data() + ranges.starts[row], static_cast<u64>(ranges.sizes[row]));
+  }
+}
+
+void copy_ranges(nb::handle source_array, nb::handle source_starts, nb::handle sizes, nb::handle target_array,
+                 nb::handle target_starts) {
+  const View<const u8> source(source_array);
+  const View<u8> target(target_array);
+  const Ranges from(source.size(), source_starts, sizes, 0), to(target.size(), target_starts, sizes, 0);
+  const nb::gil_scoped_release released;
+  for (size_t row = 0; row < from.rows(); ++row) {
+    std::copy_n(source.data() + from.starts[row], from.sizes[row], target.data() + to.starts[row]);
+  }
+}
+
+void make_decoder(Decoder* self, nb::list key_list, nb::bytes packed_columns, nb::bytes defaults) {
+  std::vector<Decoder::Key> keys;
+  for (nb::handle key : key_list) {
+    const nb::bytes name = nb::cast<nb::bytes>(key[1]);
+    keys.emplace_back(nb::cast<u32>(key[0]), std::string(name.c_str(), name.size()));
+  }
+  std::vector<Column> columns(packed_columns.size() / sizeof(Column));
+  std::copy_n(packed_columns.c_str(), columns.size() * sizeof(Column),
+              reinterpret_cast<char*>(columns.data()));
+  new (self) Decoder(keys, std::move(columns), std::string(defaults.c_str(), defaults.size()));
+}
+
+nb::ndarray<nb::numpy, u8, nb::ndim<1>> to_numpy(Growing& grown) {
+  grown.room_for(0);  // numpy wants an address even for no bytes
+  const size_t size = grown.size();
+  u8* const data = grown.release();
+  return {data, {size}, nb::capsule(data, [](void* p) noexcept { std::free(p); })};
+}
+
+nb::list decode(const Decoder& decoder, nb::handle buffer_array, nb::handle starts, nb::handle sizes,
+                nb::handle status_array, nb::list dense_arrays) {
+  const View<const u8> buffer(buffer_array);
+  const View<u32> status(status_array);
+  const Ranges ranges(buffer.size(), starts, sizes, kFramingSize);
+  require(status.size() == ranges.rows(), "arrays differ in length");
+  require(dense_arrays.size() == decoder.dense_row_sizes().size(), "the table has other dense outputs");
+
+  std::deque<View<u8>> views;
+  std::vector<u8*> dense;
+  for (const u64 row_size : decoder.dense_row_sizes()) {
+    const View<u8>& view = views.emplace_back(dense_arrays[dense.size()]);
+    require(view.size() == ranges.rows() * row_size, "a dense output has the wrong size");
+    dense.push_back(view.data());
+  }
+  std::vector<RaggedOutput> ragged(decoder.ragged_outputs());
+  {
+    const nb::gil_scoped_release released;
+    decoder.decode({buffer.data(), ranges.starts.data(), ranges.sizes.data(), ranges.rows()}, status.data(),
+                   dense.data(), ragged.data());
+  }
+  nb::list outputs;
+  for (RaggedOutput& output : ragged) {
+    outputs.append(nb::make_tuple(to_numpy(output.values), to_numpy(output.lengths), to_numpy(output.steps)));
+  }
+  return outputs;
+}
+
+nb::bytes to_bytes(Span span) { return nb::bytes(span.begin, span.size()); }
+
+nb::tuple describe_feature(Message feature) {
+  Values values;
+  nb::list runs;
+  if (read_values(feature, values)) {
+    for_each_run(values, [&](Span run) {
+      runs.append(to_bytes(run));
+      return true;
+    });
+  }
+  return nb::make_tuple(static_cast<u32>(values.kind), runs);
+}
+
+nb::dict describe(nb::handle payload_bytes, u32 section) {
+  const View<const u8> payload(payload_bytes);
+  nb::dict described;
+  for_each_entry({payload.data(), payload.data() + payload.size()}, static_cast<Section>(section),
+                 [&](Span key, Message value) {
+                   nb::list features;
+                   const auto add = [&](Message feature) {
+                     features.append(describe_feature(feature));
+                     return true;
+                   };
+                   section == kContext ? add(value) : for_each_step(value, add);
+                   described[to_bytes(key)] = features;
+                 });
+  return described;
+}
+
+}  // namespace
+
+void bind_batches(nb::module_& module) {
+  module.def("gather", gather_rows, "fds"_a, "offsets"_a, "buffer"_a, "starts"_a, "sizes"_a, "status"_a,
+             "check"_a);
+  module.def("stamp", file_stamp, "fd"_a);
+  module.def("read_stamps", read_stamps, "fds"_a, "stamps"_a);
+  module.def("check", check_rows, "buffer"_a, "starts"_a, "sizes"_a, "status"_a);
+  module.def("copy_ranges", copy_ranges, "source"_a, "source_starts"_a, "sizes"_a, "target"_a,
+             "target_starts"_a);
+  module.def("describe", describe, "payload"_a, "section"_a);
+  nb::class_<Decoder>(module, "Decoder")
+      .def("__init__", make_decoder, "keys"_a, "columns"_a, "defaults"_a)
+      .def("decode", decode, "buffer"_a, "starts"_a, "sizes"_a, "status"_a, "dense"_a);
+}
+
+}  // namespace tfr

@@ -1,0 +1,73 @@
+// tfrecord._native. The types and meanings of what it exports are in tfrecord/_native.pyi.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdlib>
+#include <optional>
+#include <system_error>
+
+#include "../backend.h"
+#include "../permutation.h"
+#include "view.h"
+
+namespace tfr {
+namespace {
+
+using namespace nb::literals;
+
+std::vector<std::string> backend_names() {
+  std::vector<std::string> names;
+  for (const Backend& each : backends()) names.emplace_back(each.name);
+  return names;
+}
+
+void use_backend(const std::string& name) {
+  if (select_backend(name)) return;
+  std::string complaint = "TFRECORD_BACKEND: this processor cannot run '" + name + "'; choose from";
+  for (const std::string& each : backend_names()) complaint += " " + each;
+  throw std::invalid_argument(complaint);
+}
+
+u32 checksum(nb::handle data, u32 crc) {
+  const View<const u8> bytes(data);
+  std::optional<nb::gil_scoped_release> released;
+  if (bytes.size() >= 1 << 16) released.emplace();
+  return crc32c(bytes.data(), bytes.size(), crc);
+}
+
+void permute(nb::handle array, u64 size, u64 key) {
+  const View<u64> positions(array);
+  const nb::gil_scoped_release released;
+  const Permutation permutation(size, key);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    require(positions[i] < size, "a position is outside the permutation");
+    positions[i] = permutation(positions[i]);
+  }
+}
+
+void translate_system_error(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
+  }
+}
+
+}  // namespace
+}  // namespace tfr
+
+NB_MODULE(_native, module) {
+  using namespace tfr;
+  nb::set_leak_warnings(false);  // whatever a daemon thread or a traceback holds at exit is no leak
+  nb::register_exception_translator(translate_system_error);
+  if (const char* name = std::getenv("TFRECORD_BACKEND"); name && *name) use_backend(name);
+
+  module.def("backends", backend_names);
+  module.def("backend", [] { return backend.name; });
+  module.def("use_backend", use_backend, "name"_a);
+  module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
+  module.def("masked_crc32c", [](nb::handle data) { return mask_crc(checksum(data, 0)); }, "data"_a);
+  module.def("permute", permute, "positions"_a, "size"_a, "key"_a);
+  bind_scan(module);
+  bind_batches(module);
+}
