@@ -1,0 +1,38 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# Real files that other projects wrote, with a manifest.json. They are not part of this project.
+CORPUS = Path(os.environ.get("TFRECORD_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
+
+# No client library may look for real credentials.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TFRECORD_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The manifest's entries by file name, each with its `path`."""
+    if not (CORPUS / "manifest.json").exists():
+        pytest.skip("no corpus of real files; set TFRECORD_CORPUS to one")
+    entries = json.loads((CORPUS / "manifest.json").read_text())
+    return {entry["file"]: {**entry, "path": CORPUS / entry["file"]} for entry in entries}

@@ -1,0 +1,200 @@
+"""Gather, then decode, and what to do about the rows that fail. `Dataset` and `Loader` both read through here."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord import _native, findings
+from tfrecord.complaints import complaint
+from tfrecord.decode import Batch, CpuDecoder, Decoder
+from tfrecord.errors import Damage, DamageError, FeatureError, TFRecordError, place, printable, warn
+from tfrecord.gather import Gatherer
+from tfrecord.index.catalog import Catalog
+from tfrecord.records import FRAMING_SIZE, HEADER_SIZE, Code, Integers, Records
+
+
+class Omissions:
+    """The ids that are excluded or known to be damaged, and the policy for meeting more."""
+
+    def __init__(self, skip: bool, most_damaged: int, excluded: Integers) -> None:
+        self.skip, self.most_damaged, self.excluded = skip, most_damaged, excluded
+        self.damage: dict[int | Damage, Damage] = {}  # by id; damage between records is its own key
+        self._ids = excluded
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.forget_threads()
+
+    def forget_threads(self) -> None:
+        self._lock = threading.Lock()
+
+    def among(self, ids: Integers) -> NDArray[np.bool_]:
+        omitted = self._ids
+        if len(omitted) == 0:
+            return np.zeros(len(ids), bool)
+        return np.asarray(omitted.take(np.searchsorted(omitted, ids), mode="clip") == ids)
+
+    def meet(self, found: Iterable[tuple[int | None, Damage]]) -> None:
+        """Raises, or notes that these records are to be skipped."""
+        with self._lock:
+            ids = []
+            try:
+                for record_id, damage in found:
+                    if record_id is None or not self.among(np.array([record_id]))[0]:
+                        self._note(damage if record_id is None else record_id, damage)
+                        ids += [] if record_id is None else [record_id]
+            finally:
+                self._ids = np.union1d(self._ids, np.array(ids, np.int64))
+
+    def _note(self, key: int | Damage, damage: Damage) -> None:
+        if key in self.damage:
+            return
+        if not self.skip or damage.kind == "index_mismatch":
+            raise DamageError(damage)
+        if len(self.damage) >= self.most_damaged:
+            error = DamageError(
+                f"more than max_damaged={self.most_damaged} records are damaged; now {damage}"
+            )
+            error.damage = damage
+            raise error
+        self.damage[key] = damage
+        warn(f"skipping {damage}")
+
+
+class Fetcher:
+    def __init__(
+        self, catalog: Catalog, omissions: Omissions, gatherer: Gatherer, decoder: Decoder, judge: CpuDecoder
+    ) -> None:
+        """`judge` looks again at the rows that `decoder` fails, so errors are the same on every device."""
+        self.catalog, self.omissions, self.gatherer, self.decoder = catalog, omissions, gatherer, decoder
+        self._judge = judge
+        self._spare = 0  # no lower id is intact
+
+    def fetch(self, ids: Integers, size: int) -> Batch:
+        """A batch of `size` rows: these ids, then padding."""
+        return self.finish(self.gather(self.wanted(ids)), ids, size)
+
+    def wanted(self, ids: Integers) -> Integers:
+        omitted = self.omissions.among(ids)
+        return ids[~omitted] if omitted.any() else ids
+
+    def gather(self, ids: Integers) -> Records:
+        return self.gatherer.gather(ids, self.decoder.allocate, not self.decoder.checks_crcs)
+
+    def finish(self, gathered: Records, ids: Integers, size: int) -> Batch:
+        """Decodes `gathered`, which holds those of `ids` that were wanted, in order, into `size` rows."""
+        retried: set[int] = set()
+        while True:
+            records = self._with_stand_ins(gathered, ids, size)
+            batch = self.decoder.decode(records)
+            if batch is not None:
+                return batch
+            failed = np.flatnonzero(records.status)
+            for row in failed[np.sort(np.unique(records.ids[failed], return_index=True)[1])].tolist():
+                self._settle(records, row, retried)
+            gathered.status[:] = Code.OK
+
+    def fetch_unless_omitted(self, record_id: int) -> Batch:
+        """A batch of this record alone, or None where `fetch` would use a stand-in."""
+        ids = np.array([record_id])
+        records, retried = None, set[int]()
+        while not self.omissions.among(ids)[0]:
+            records = records or self.gather(ids)
+            if (batch := self.decoder.decode(records)) is not None:
+                return batch
+            self._settle(records, 0, retried)
+            records.status[:] = Code.OK
+        return None
+
+    def fetch_one(self, record_id: int) -> Batch:
+        if (batch := self.fetch_unless_omitted(record_id)) is not None:
+            return batch
+        if record_id in self.omissions.damage:
+            raise DamageError(self.omissions.damage[record_id])
+        raise TFRecordError(f"id {record_id} ({self._place(record_id)}) is excluded from this Dataset")
+
+    def _with_stand_ins(self, gathered: Records, ids: Integers, size: int) -> Records:
+        """The batch's first intact record stands in, since it has been read already."""
+        omitted = self.omissions.among(gathered.ids)
+        if len(gathered) == len(ids) == size and not omitted.any():
+            return gathered
+        intact = np.flatnonzero(~omitted)
+        real = np.zeros(size, bool)
+        real[: len(ids)] = np.isin(ids, gathered.ids[intact])
+        source = gathered if len(intact) else self._gather_spare()
+        rows = np.full(size, intact[0] if len(intact) else 0)
+        rows[real] = intact
+        records = source.take(rows)
+        records.mask = real
+        return records
+
+    def _gather_spare(self) -> Records:
+        for record_id in range(self._spare, len(self.catalog)):
+            ids = np.array([record_id])
+            if not self.omissions.among(ids)[0]:
+                self._spare = record_id
+                return self.gather(ids)
+        raise TFRecordError("every record is damaged or excluded, so none can stand in")
+
+    def _settle(self, records: Records, row: int, retried: set[int]) -> None:
+        """Reads a failed row once more. Then it is mended in place, noted as skipped, or raised."""
+        record_id = int(records.ids[row])
+        again = self.gatherer.gather(records.ids[row : row + 1])
+        self._judge.decode(again)
+        if again.status[0] != Code.OK:
+            self.omissions.meet([(record_id, self._damage(again))])
+        elif record_id in retried:
+            raise TFRecordError(
+                f"{self._place(record_id)} is intact, yet failed its checks twice on the way to the batch: "
+                "suspect this machine's memory, storage or GPU"
+            )
+        else:
+            retried.add(record_id)
+            records.framed(row)[:] = again.framed(0)
+            warn(
+                f"{self._place(record_id)} failed its checks, and passed them when read again: "
+                "the fault is in the memory or the storage path, not in the file"
+            )
+
+    def _damage(self, failed: Records) -> Damage:
+        """What is wrong with the one record in `failed`. Raises for what is not damage, and so never skipped."""
+        number, record, offset, size = self.catalog.position_of(int(failed.ids[0]))
+        path, where = self.catalog.paths[number], (offset, offset + size, record)
+        column_number, code = int(failed.status[0]) >> 8, Code(int(failed.status[0]) & 0xFF)
+        payload = failed.framed(0)[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]
+
+        if code == Code.DATA_CRC:
+            (stored,) = struct.unpack("<I", failed.framed(0)[-4:].tobytes())
+            message = findings.data_crc_message(offset, stored, _native.masked_crc32c(payload))
+            return Damage(path, "data_crc", *where, f"{message}. {findings.CURE}")
+        if code == Code.BAD_EXAMPLE:
+            return Damage(path, "bad_example", *where, findings.BAD_EXAMPLE)
+        if code >= Code.MISSING:
+            column = self._judge.plan.table.columns[column_number]
+            message = f"{place(path, record, offset)}: {complaint(code, column, payload)}"
+            raise FeatureError(printable(message), path, offset, record, column.key)
+        if code == Code.TOO_LARGE and self.catalog.has_header(number, offset, size):
+            raise TFRecordError(
+                f"{self._place(int(failed.ids[0]))} has {size - FRAMING_SIZE} bytes, and a record over 2 GiB "
+                "cannot be decoded; exclude it, or write it in parts"
+            )
+        if damage := self.catalog.blame(number, record, offset, size):
+            return damage
+        raise TFRecordError(
+            f"{self._place(int(failed.ids[0]))} could not be read, though a scan finds it intact: "
+            "the file is being changed, or the storage is failing"
+        )
+
+    def _place(self, record_id: int) -> str:
+        number, record, offset, _ = self.catalog.position_of(record_id)
+        return printable(place(self.catalog.paths[number], record, offset))

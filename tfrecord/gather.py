@@ -1,0 +1,245 @@
+"""Ids to framed records in one buffer."""
+
+from __future__ import annotations
+
+import resource
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord import _native
+from tfrecord.buffers import Allocate, fresh
+from tfrecord.index.catalog import Catalog
+from tfrecord.records import FRAMING_SIZE, MAX_PAYLOAD_SIZE, Code, Integers, Records, offsets_of
+from tfrecord.storage import is_url
+from tfrecord.storage.files import File
+from tfrecord.storage.streams import Inflated, inflated
+from tfrecord.workers import in_order
+
+REMOTE_REQUESTS = 32  # in flight for one gather
+REMOTE_GAP = 256 << 10  # fetching this much more costs less than another request
+REMOTE_SPAN = 4 << 20
+MOST_STREAMS = 64  # compressed files that keep their place
+
+
+Value = TypeVar("Value")
+
+
+class OpenStream(NamedTuple):
+    file: File
+    stream: Inflated
+    faults_are_indexed: bool
+    lock: threading.Lock
+
+
+class Recent(Generic[Value]):
+    """The latest few open files. Dropping one closes it, once no thread is reading it."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.Lock()
+        self._values: OrderedDict[int, Value] = OrderedDict()
+        self.get = self._values.get
+
+    def put(self, number: int, value: Value) -> None:
+        with self._lock:
+            self._values[number] = value
+            self._values.move_to_end(number)
+            if len(self._values) > self._most:
+                self._values.popitem(last=False)
+
+    def drop(self, number: int) -> None:
+        with self._lock:
+            self._values.pop(number, None)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+
+
+class Gatherer:
+    """Reads records for any number of threads of one process, with a bounded number of files open."""
+
+    def __init__(self, catalog: Catalog, threads: int = 1) -> None:
+        self._catalog, self._threads = catalog, threads
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most_open = 4096 if limit == resource.RLIM_INFINITY else min(4096, max(8, limit // 4))
+        self._group_size = max(1, most_open // (2 * max(threads, 4)))
+        self._files: Recent[File] = Recent(most_open)
+        self._streams: Recent[OpenStream] = Recent(min(most_open, MOST_STREAMS))
+        self._checked: dict[int, int] = {}  # each file's stamp when it was checked against the index
+        self._is_direct = (catalog.entries["codec"] == 0) & ~np.fromiter(map(is_url, catalog.paths), bool)
+
+    def close(self) -> None:
+        self._files.clear()
+        self._streams.clear()
+
+    def gather(self, ids: Integers, allocate: Allocate = fresh, check: bool = True) -> Records:
+        """Reads each id once, in file order. With `check`, the status covers both CRCs."""
+        if not (ids[1:] > ids[:-1]).all():
+            distinct, rows = np.unique(ids, return_inverse=True)
+            return self.gather(distinct, allocate, check).take(rows)
+
+        files, offsets, sizes = self._catalog.locate(ids)
+        status = np.zeros(len(ids), np.uint32)
+        # An index is not trusted with an allocation.
+        possible = (
+            (sizes >= FRAMING_SIZE) & (offsets >= 0) & (sizes <= self._catalog.data_sizes[files] - offsets)
+        )
+        readable = possible & (sizes <= MAX_PAYLOAD_SIZE + FRAMING_SIZE)
+        if not readable.all():
+            status[~readable] = np.where(possible, Code.TOO_LARGE, Code.LENGTH_MISMATCH)[~readable]
+            sizes[~readable] = FRAMING_SIZE
+        starts = offsets_of(sizes)
+        records = Records(allocate(int(starts[-1])), starts[:-1], sizes, status, ids, np.ones(len(ids), bool))
+
+        direct = readable & self._is_direct[files]
+        if direct.all():
+            self._read_direct(records, files, offsets, check)
+            return records
+        for rows, read in ((direct, self._read_direct), (readable & ~direct, self._read_indirect)):
+            some = records.take(np.flatnonzero(rows))
+            read(some, files[rows], offsets[rows], check)
+            status[rows] = some.status
+        return records
+
+    def _read_direct(self, records: Records, files: Integers, offsets: Integers, check: bool) -> None:
+        """Local plain files, a group of them to each native call."""
+        bounds = _runs(files)
+        for first in range(0, len(bounds) - 1, self._group_size):
+            group = bounds[first : first + self._group_size + 1]
+            rows = slice(group[0], group[-1])
+            numbers = files[group[:-1]].tolist()
+            for _ in range(2):
+                opened = [self._open(number) for number in numbers]
+                fds = np.array([file.fd for file in opened], np.intc)
+                records.status[rows] = Code.OK
+                try:
+                    _native.gather(
+                        fds.repeat(group[1:] - group[:-1]),
+                        offsets[rows],
+                        records.buffer,
+                        records.starts[rows],
+                        records.sizes[rows],
+                        records.status[rows],
+                        check,
+                    )
+                except OSError as error:
+                    path = next(file.path for file in opened if file.fd == error.filename)
+                    raise OSError(error.errno, error.strerror, path) from None
+                if not self._forget_changed(numbers, opened, fds):
+                    break
+
+    def _forget_changed(self, numbers: list[int], opened: list[File], fds: NDArray[np.intc]) -> bool:
+        """Files that were touched or replaced are opened, and so checked against the index, once more."""
+        stamps = np.empty(len(fds), np.uint64)
+        _native.read_stamps(fds, stamps)
+        changed = [
+            n for n, file, now in zip(numbers, opened, stamps.tolist(), strict=True) if file.stamp != now
+        ]
+        for number in changed:
+            self._files.drop(number)
+        return bool(changed)
+
+    def _read_indirect(self, records: Records, files: Integers, offsets: Integers, check: bool) -> None:
+        """Compressed and remote files: a task for each stream, and for each merged range."""
+        bounds = _runs(files)
+        numbers = files[bounds[:-1]].tolist()
+        threads = REMOTE_REQUESTS if self._catalog.remote else self._threads
+        is_stream = self._catalog.entries["codec"][numbers].astype(bool).tolist()
+        ranged = [number for number, stream in zip(numbers, is_stream, strict=True) if not stream]
+        unopened = [number for number in ranged if not self._files.get(number)]
+        opened = dict(zip(unopened, in_order(self._open, unopened, min(threads, len(unopened))), strict=True))
+
+        tasks: list[Callable[[], None]] = []
+        for number, stream, (begin, end) in zip(numbers, is_stream, pairwise(bounds.tolist()), strict=True):
+            if stream:
+                tasks.append(partial(self._inflate, number, records, offsets, begin, end))
+            else:
+                file = opened.get(number) or self._open(number)
+                spans = _merged(offsets, records.sizes, begin, end)
+                tasks += [partial(_fetch, file, records, offsets, rows) for rows in spans]
+        for _ in in_order(lambda task: task(), tasks, min(threads, len(tasks))):
+            pass
+        if check:
+            _native.check(records.buffer, records.starts, records.sizes, records.status)
+
+    def _inflate(self, number: int, records: Records, offsets: Integers, begin: int, end: int) -> None:
+        opened = self._open_stream(number)
+        stream, target = opened.stream, records.buffer.data
+        rows = slice(begin, end)
+        offsets, starts, sizes = offsets[rows], records.starts[rows], records.sizes[rows]
+        breaks = (offsets[1:] != offsets[:-1] + sizes[:-1]) | (starts[1:] != starts[:-1] + sizes[:-1])
+        with opened.lock:
+            try:
+                for first, last in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), end - begin]):
+                    at = int(starts[first])
+                    for piece in stream.pieces(
+                        int(offsets[first]), int(starts[last - 1] + sizes[last - 1]) - at
+                    ):
+                        target[at : at + len(piece)] = piece
+                        at += len(piece)
+            except BaseException:
+                self._streams.drop(number)  # it may have stopped half-way through a chunk
+                raise
+            sound_to = stream.size
+            if stream.faults and not opened.faults_are_indexed:
+                sound_to = stream.faults[0].offset  # the index knows of no fault, so what follows has moved
+        if sound_to is not None:
+            records.status[rows][offsets + sizes > sound_to] = Code.SHORT_READ
+        if offsets[-1] + sizes[-1] == self._catalog.data_sizes[number] and offsets[0] == 0:
+            self._streams.drop(number)  # or a crowd of small files would push out those in use
+
+    def _open(self, number: int) -> File:
+        file = self._files.get(number)
+        if file is None:
+            file = self._open_checked(number)
+            self._files.put(number, file)
+        return file
+
+    def _open_stream(self, number: int) -> OpenStream:
+        opened = self._streams.get(number)
+        if opened is None or (
+            opened.file.fd is not None and _native.stamp(opened.file.fd) != opened.file.stamp
+        ):
+            file, indexed = self._open_checked(number), self._catalog.file_index(number)
+            opened = OpenStream(file, inflated(file, indexed.codec), bool(indexed.damage), threading.Lock())
+        self._streams.put(number, opened)
+        return opened
+
+    def _open_checked(self, number: int) -> File:
+        file = self._catalog.storage.open(self._catalog.paths[number])
+        if self._checked.get(number) != file.stamp:
+            self._catalog.check(number, file)
+            self._checked[number] = file.stamp
+        return file
+
+
+def _runs(values: Integers) -> Integers:
+    """Where each run of equal values starts in a sorted array, and then its length."""
+    if len(values) == 0 or values[0] == values[-1]:
+        return np.array([0, len(values)] if len(values) else [0])
+    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
+
+
+def _merged(offsets: Integers, sizes: Integers, begin: int, end: int) -> Iterator[slice]:
+    """Rows that are near enough to each other to share a request."""
+    offsets, sizes = offsets[begin:end], sizes[begin:end]
+    gaps = offsets[1:] - offsets[:-1] - sizes[:-1]
+    starts_request = np.concatenate([[True], (gaps < 0) | (gaps > REMOTE_GAP)])
+    origins = offsets[np.flatnonzero(starts_request)][np.cumsum(starts_request) - 1]
+    spans = (offsets - origins) // REMOTE_SPAN
+    starts_request[1:] |= spans[1:] != spans[:-1]
+    for first, last in pairwise([*np.flatnonzero(starts_request).tolist(), end - begin]):
+        yield slice(begin + first, begin + last)
+
+
+def _fetch(file: File, records: Records, offsets: Integers, rows: slice) -> None:
+    within, sizes = offsets[rows] - offsets[rows.start], records.sizes[rows]
+    data = np.frombuffer(file.read(int(offsets[rows.start]), int(within[-1] + sizes[-1])), np.uint8)
+    _native.copy_ranges(data, within, sizes, records.buffer, records.starts[rows])

@@ -1,0 +1,168 @@
+"""When an index and its data file disagree, a fresh scan of the data says which of them is at fault."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tfrecord.errors import Damage, DamageError
+from tfrecord.findings import CURE
+from tfrecord.index.binary import BinaryIndex
+from tfrecord.index.entry import FileIndex, index_file
+from tfrecord.index.files import mismatch
+from tfrecord.index.text import TextIndex
+from tfrecord.scanning import ScanOptions
+from tfrecord.storage.files import File
+
+
+def numbers_in(index: BinaryIndex, index_path: str, paths: list[str], absolute: list[str]) -> list[int]:
+    """Which of the index's files each data file is."""
+    numbers = index.numbers_of(absolute)
+    if None in numbers:
+        listed = index.names[0] + (f" and {len(index.names) - 1} more" if len(index.names) > 1 else "")
+        raise DamageError(
+            mismatch(paths[numbers.index(None)], index_path, f"lists {listed}, but not this file")
+        )
+    return [number for number in numbers if number is not None]
+
+
+def check_file(indexed: FileIndex, index_path: str, file: File) -> None:
+    """Raises unless the index is this file's. Damage that has moved nothing is left for the reads to find."""
+    if not indexed.seems_to_describe(file):
+        actual = index_file(file, ScanOptions(verify=file.size == indexed.stored_size))
+        if damage := compare(indexed, index_path, actual):
+            raise DamageError(damage)
+
+
+def compare(indexed: FileIndex, index_path: str, actual: FileIndex) -> Damage | None:
+    """Checks every entry of a binary index against a scan."""
+    same_size = indexed.stored_size == actual.stored_size
+    if same_size and _same_records(indexed, actual):
+        return None
+    record = _first_difference(indexed.boundaries, actual.boundaries)
+    record = min(max(record - 1, 0), actual.records)
+    where = (actual.boundaries[record], actual.data_size, record)
+    sizes = f"{indexed.records} records in {indexed.stored_size} bytes"
+    now = f"{actual.records} in {actual.stored_size}"
+    same_start = indexed.signature >> 32 == actual.signature >> 32
+    new_damage = [damage for damage in actual.damage if damage not in indexed.damage]
+
+    if new_damage and (same_start or new_damage[0].offset == 0):
+        first = new_damage[0]
+        message = f"the data file is at fault: it has changed since {index_path} was built, and has {first.kind} damage"
+        return replace(first, kind="index_mismatch", message=f"{message}: {first.message}")
+    if actual.stored_size < indexed.stored_size and record == actual.records and (same_start or not record):
+        message = f"the data file is at fault: {index_path} describes {sizes}, and it is cut to {now}"
+        cure = "Fetch the file again or, if that was meant, run `tfrecord index --force` on it"
+        return Damage(actual.path, "index_mismatch", *where, f"{message}. {cure}")
+    if record == indexed.records < actual.records and same_start:
+        problem = f"is stale: it describes {sizes}, and records were appended since ({now})"
+    elif same_size:
+        problem = "describes another file, or another version of this one, of the same size"
+    else:
+        problem = f"describes another file, or another version of this one: {sizes}, not {now}"
+    return mismatch(actual.path, index_path, problem, *where)
+
+
+def _same_records(indexed: FileIndex, actual: FileIndex) -> bool:
+    if indexed.codec != actual.codec:
+        return False
+    if not actual.damage:
+        same = indexed.fingerprint == actual.fingerprint and indexed.signature == actual.signature
+        return same and not indexed.damage and indexed.boundaries == actual.boundaries
+    # Damage changes the fingerprint, so go by the records that are left.
+    for run in filter(None, actual.intact_runs()):
+        boundaries = actual.boundaries[run.start : run.stop + 1]
+        at = bisect_left(indexed.boundaries, boundaries[0])
+        if indexed.boundaries[at : at + len(boundaries)] != boundaries:
+            return False
+    first_differs = (indexed.signature ^ actual.signature) >> 32 and actual.damage[0].offset > 0
+    last_differs = (indexed.signature ^ actual.signature) & 0xFFFFFFFF and actual.damage[
+        -1
+    ].end < actual.data_size
+    return not first_differs and not last_differs
+
+
+def _first_difference(first: memoryview, second: memoryview) -> int:
+    shared, step = min(len(first), len(second)), 4096
+    begin = next(
+        (at for at in range(0, shared, step) if first[at : at + step] != second[at : at + step]), shared
+    )
+    return next((at for at in range(begin, shared) if first[at] != second[at]), shared)
+
+
+def blame_entry(index_path: str, record: int, offset: int, size: int, actual: FileIndex) -> Damage | None:
+    """Why an entry does not lead to a record of its size, or None if it does."""
+    at = bisect_left(actual.boundaries, offset)
+    region = _damage_at(actual, offset)
+    if (
+        region is None
+        and at < actual.records
+        and tuple(actual.boundaries[at : at + 2]) == (offset, offset + size)
+    ):
+        return None
+    if region and region.kind != "not_tfrecord":
+        if region.offset == offset:
+            return replace(region, record=record)
+        message = f"it lies in a damaged region that starts at offset {region.offset}. {CURE}"
+        kind = region.kind if region.kind in ("compression", "truncated") else "length_crc"
+        return Damage(actual.path, kind, offset, region.end, record, message)
+    if region:
+        return region
+
+    if offset + size > actual.data_size:
+        found = f"the data ends at {actual.data_size} (if it was cut, fetch it again)"
+    elif at < actual.records and actual.boundaries[at] == offset:
+        found = f"the record there has {actual.boundaries[at + 1] - offset}"
+    else:
+        found = "no record starts there"
+    problem = f"gives entry {record} {size} bytes at offset {offset}, but {found}"
+    return mismatch(actual.path, index_path, problem, offset, actual.data_size, record)
+
+
+def _damage_at(actual: FileIndex, offset: int) -> Damage | None:
+    at = bisect_right(actual.damage, offset, key=lambda damage: damage.offset) - 1
+    return actual.damage[at] if at >= 0 and offset < actual.damage[at].end else None
+
+
+def unusable_text(index: TextIndex, index_path: str, data: str, codec: str, size: int) -> Damage | None:
+    if codec != "none":
+        return mismatch(
+            data, index_path, f"is DALI text, which cannot describe a {codec}-compressed file", 0, size
+        )
+    if size and not index:
+        return mismatch(data, index_path, "is empty", 0, size)
+    return None
+
+
+def listed_prefix(index: TextIndex) -> int | None:
+    """Where the entries end, if they run from offset 0 without a gap."""
+    end = 0
+    for offset, size in zip(index.offsets, index.sizes, strict=True):
+        if offset != end:
+            return None
+        end += size
+    return end
+
+
+def compare_text(index: TextIndex, index_path: str, actual: FileIndex) -> Iterator[Damage]:
+    """Checks every entry of a text index against a scan."""
+    if damage := unusable_text(
+        index, index_path, actual.path, actual.codec, actual.data_size if actual.intact else 0
+    ):
+        yield damage
+        return
+    fits = True
+    for record, (offset, size) in enumerate(zip(index.offsets, index.sizes, strict=True)):
+        damage = blame_entry(index_path, record, offset, size, actual)
+        if damage and damage.kind == "index_mismatch":
+            fits = False
+            yield damage
+    # Any other subset was chosen by somebody, but this is what a cut or a stale index looks like.
+    end = listed_prefix(index)
+    if fits and end is not None and len(index) < actual.intact:
+        problem = (
+            f"stops after {len(index)} of {actual.intact} records: it is cut, or records were appended since"
+        )
+        yield mismatch(actual.path, index_path, problem, end, actual.data_size, len(index))

@@ -1,0 +1,95 @@
+"""A batch of arrays that differ in length."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from tfrecord import _native
+from tfrecord.buffers import Buffer
+from tfrecord.records import Integers, offsets_of
+
+Array = Any  # numpy's, or CuPy's
+
+
+class Ragged:
+    """Row i is `values[offsets[i]:offsets[i + 1]]`.
+
+    Where rows differ in more than their first axis, `values` is flat and `lengths` counts elements.
+    """
+
+    def __init__(self, values: Array, offsets: Integers, shapes: list[tuple[int, ...]] | None = None) -> None:
+        self._values, self._bounds, self._shapes = values, offsets, shapes
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, row: SupportsIndex) -> Array:
+        return self._row(range(len(self))[operator.index(row)])
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self._row, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<tfrecord.Ragged of {len(self)} rows of {self._values.dtype}>"
+
+    @property
+    def values(self) -> Array:
+        return self._values
+
+    @property
+    def offsets(self) -> Array:
+        return self._bounds
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def padded(self, fill: Any = 0, length: int | None = None) -> Array:
+        """One array, with each row filled up to `length`, or to the longest. A longer row is cut."""
+        if length is not None and length < 0:
+            raise ValueError(f"length must not be negative, but is {length}")
+        values = self.values
+        lengths = self._bounds[1:] - self._bounds[:-1]
+        longest = int(lengths.max(initial=0))
+        shape = list(np.max(self._shapes, axis=0)) if self._shapes else [longest, *values.shape[1:]]
+        if length is not None:
+            shape[:1] = [length]
+        padded = np.full_like(values, fill, shape=(len(self), *shape))
+        for number, row in enumerate(self):
+            kept = row if length is None else row.reshape(row.shape or 1)[:length]
+            padded[(number, *map(slice, kept.shape))] = kept
+        return padded
+
+    def _row(self, row: int) -> Array:
+        values = self._values[self._bounds[row] : self._bounds[row + 1]]
+        return values.reshape(self._shapes[row]) if self._shapes else values
+
+
+class Strings(Ragged):
+    """Byte strings that stay where they were read until somebody asks for `values`."""
+
+    def __init__(self, buffer: Buffer, starts: Integers, sizes: Integers) -> None:
+        super().__init__(buffer, offsets_of(sizes))
+        self._starts, self._sizes = np.ascontiguousarray(starts), np.ascontiguousarray(sizes)
+
+    def __iter__(self) -> Iterator[Array]:
+        ends = self._starts + self._sizes
+        return map(self._values.__getitem__, map(slice, self._starts.tolist(), ends.tolist()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ragged, (self.values, self._bounds)  # without the rest of the buffer
+
+    @cached_property
+    def values(self) -> Array:
+        joined = np.empty(self._bounds[-1], np.uint8)
+        _native.copy_ranges(self._values, self._starts, self._sizes, joined, self._bounds[:-1])
+        return joined
+
+    def _row(self, row: int) -> Array:
+        start = self._starts[row]
+        return self._values[start : start + self._sizes[row]]

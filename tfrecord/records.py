@@ -1,0 +1,66 @@
+"""What passes from gathering to decoding: framed records in one buffer, each with a status."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord.buffers import Buffer
+
+Integers = NDArray[np.int64]
+
+HEADER_SIZE = 12
+FRAMING_SIZE = 16
+MAX_PAYLOAD_SIZE = 2**31 - 1
+
+
+class Code(IntEnum):
+    """The low byte of a status; the rest is the number of a column. Mirrors csrc/table.h."""
+
+    OK = 0
+    SHORT_READ = 1
+    LENGTH_CRC = 2
+    LENGTH_MISMATCH = 3
+    DATA_CRC = 4
+    TOO_LARGE = 5
+    BAD_EXAMPLE = 6
+    MISSING = 7
+    WRONG_KIND = 8
+    WRONG_COUNT = 9
+    OUT_OF_RANGE = 10
+
+
+@dataclass
+class Records:
+    """Row i is buffer[starts[i]:][:sizes[i]], always inside the buffer and at least FRAMING_SIZE long.
+
+    Rows may come in any order and share bytes. One whose status is not 0 has failed, and may hold anything.
+    """
+
+    buffer: Buffer
+    starts: Integers
+    sizes: Integers
+    status: NDArray[np.uint32]
+    ids: Integers
+    mask: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: NDArray[np.intp]) -> Records:
+        columns = self.starts[rows], self.sizes[rows], self.status[rows], self.ids[rows], self.mask[rows]
+        return Records(self.buffer, *columns)
+
+    def framed(self, row: int) -> Buffer:
+        start = self.starts[row]
+        return self.buffer[start : start + self.sizes[row]]
+
+
+def offsets_of(lengths: Integers) -> Integers:
+    """Where each of these lengths starts when they are laid end to end, and then their total."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

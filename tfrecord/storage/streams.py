@@ -1,0 +1,193 @@
+"""Reads by offset from what is best read forward: a compressed file, a pipe, a remote file."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from tfrecord.storage.files import File
+from tfrecord.storage.inflate import OUTPUT_SIZE, Codec, Fault, Inflater, Read
+
+MIB = 1 << 20
+PIPE_LOOK_BACK = 32 * MIB
+
+
+class Source(Protocol):
+    """What the native scan reads; see Source in csrc/source.h."""
+
+    @property
+    def size(self) -> int | None: ...
+
+    @property
+    def earliest(self) -> int: ...
+
+    @property
+    def faults(self) -> Sequence[Fault]: ...
+
+    def read(self, offset: int, size: int) -> bytes: ...
+
+
+class ReadAhead:
+    """A file, read in blocks that are worth a request."""
+
+    earliest = 0
+    faults = ()
+
+    def __init__(self, file: File, block_size: int = 4 * MIB) -> None:
+        self._file, self._block_size, self.size = file, block_size, file.size
+        self._blocks: deque[tuple[int, bytes]] = deque(maxlen=2)
+
+    def read(self, offset: int, size: int) -> bytes:
+        end = min(offset + size, self.size)
+        parts = []
+        while offset < end:
+            start, block = self._block_at(offset)
+            parts.append(block[offset - start : end - start])
+            offset += len(parts[-1])
+        return b"".join(parts)
+
+    def _block_at(self, offset: int) -> tuple[int, bytes]:
+        for start, block in self._blocks:
+            if start <= offset < start + len(block):
+                return start, block
+        self._blocks.append((offset, self._file.read(offset, self._block_size)))
+        return self._blocks[-1]
+
+
+class Stream(ABC):
+    """Chunks that arrive in order, of which the latest are kept."""
+
+    def __init__(self, look_back: int) -> None:
+        self.size: int | None = None
+        self.faults: list[Fault] = []
+        self._look_back = look_back
+        self._chunks: deque[bytes] = deque()
+        self._begin = self._end = 0
+
+    @abstractmethod
+    def _next_chunk(self) -> bytes: ...
+
+    @abstractmethod
+    def _seek(self, offset: int) -> None:
+        """Makes `offset`, which is not among the kept chunks, reachable by reading on."""
+
+    @property
+    def earliest(self) -> int:
+        # The margin allows for what a reader takes beyond the byte that it needs.
+        return max(0, self._end - self._look_back + 2 * MIB)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return b"".join(self.pieces(offset, size))
+
+    def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
+        end = offset + size
+        if not self._begin <= offset <= self._end:
+            self._seek(offset)
+        while offset < end and self._reach(offset):
+            start = self._end
+            for chunk in reversed(self._chunks):
+                start -= len(chunk)
+                if start <= offset:
+                    break
+            piece = memoryview(chunk)[offset - start : end - start]
+            offset += len(piece)
+            yield piece
+
+    def _reach(self, offset: int) -> bool:
+        while self._end <= offset:
+            chunk = self._next_chunk() if self._end != self.size else b""
+            if not chunk:
+                self.size = self._end
+                return False
+            self._chunks.append(chunk)
+            self._end += len(chunk)
+            while self._end - self._begin - len(self._chunks[0]) >= self._look_back:
+                self._begin += len(self._chunks.popleft())
+        return True
+
+
+class Pipe(Stream):
+    def __init__(self, fd: int) -> None:
+        super().__init__(PIPE_LOOK_BACK + 2 * MIB)
+        self._fd = fd
+
+    def _next_chunk(self) -> bytes:
+        parts, missing = [], OUTPUT_SIZE
+        while missing and (part := os.read(self._fd, missing)):
+            parts.append(part)
+            missing -= len(part)
+        return b"".join(parts)
+
+    def _seek(self, offset: int) -> None:
+        assert offset > self._end, "a pipe cannot go back"
+
+    def keep_less(self) -> None:
+        self._look_back = MIB
+
+
+class Inflated(Stream):
+    """A compressed file's content. Going back resumes from a saved state of the inflater."""
+
+    MOST_FAULTS = 100_000
+    SPACING = 4 * MIB
+    MOST_STATES = 32  # of about 100 KB each
+
+    def __init__(self, read: Read, codec: Codec, rewindable: bool = True) -> None:
+        super().__init__(MIB if rewindable else PIPE_LOOK_BACK + 2 * MIB)
+        self._rewindable = rewindable
+        self._inflater = Inflater(read, codec)
+        self._states = [self._inflater.copy()]
+        self._furthest = 0
+        self.inflated = 0  # bytes, counting those inflated again
+
+    @property
+    def earliest(self) -> int:
+        if not self._rewindable:
+            return super().earliest
+        # Recovery must take linear time even on a file that was made to send it back and forth.
+        return 0 if self.inflated <= 8 * self._furthest + 64 * MIB else self._end
+
+    def _next_chunk(self) -> bytes:
+        if self._end >= self._states[-1].position + self.SPACING:
+            self._save_state()
+        chunk = self._inflater.next_chunk(self._note)
+        self.inflated += len(chunk)
+        self._furthest = max(self._furthest, self._inflater.position)
+        return chunk
+
+    def _note(self, fault: Fault) -> None:
+        is_new = not self.faults or fault.offset > self.faults[-1].offset
+        if is_new and len(self.faults) < self.MOST_FAULTS:
+            self.faults.append(fault)
+
+    def _save_state(self) -> None:
+        self._states.append(self._inflater.copy())
+        if len(self._states) > self.MOST_STATES:
+            # Thin out where states are densest for their age, so that a short way back stays cheap.
+            at = [state.position for state in self._states]
+            crowded = min(
+                range(1, len(at) - 1), key=lambda i: (at[i + 1] - at[i - 1]) / (at[-1] - at[i]) ** 0.5
+            )
+            del self._states[crowded]
+
+    def _seek(self, offset: int) -> None:
+        state = next(state for state in reversed(self._states) if state.position <= offset)
+        if offset > self._end >= state.position:
+            return
+        if self._end > self._states[-1].position:
+            self._save_state()  # to come back to
+        self._inflater = state.copy()
+        self._chunks.clear()
+        self._begin = self._end = state.position
+
+
+def inflated(file: File, codec: Codec) -> Inflated:
+    return Inflated(ReadAhead(file, MIB).read if file.fd is None else file.read, codec)
+
+
+def content_of(file: File, codec: Codec) -> Source:
+    """The file's record bytes, for one reader that mostly goes forward."""
+    return ReadAhead(file) if codec == "none" else inflated(file, codec)

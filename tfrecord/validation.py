@@ -1,0 +1,101 @@
+"""Checks both CRCs of every record."""
+
+from __future__ import annotations
+
+import os
+import stat
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from tfrecord.errors import Damage, DamageError
+from tfrecord.scanning import ScanOptions, scan_file, scan_pipe
+from tfrecord.storage import Storage, StorageOptions, is_url
+from tfrecord.storage.inflate import Codec
+from tfrecord.workers import usable_cores
+
+if TYPE_CHECKING:
+    from tfrecord.index.entry import FileIndex
+    from tfrecord.index.files import IndexFile
+    from tfrecord.storage import Path
+
+MOST_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Report:
+    """`records` counts those not found damaged, and `damage` holds the first 1,000 of `damage_count`."""
+
+    path: str
+    records: int
+    compression: Codec
+    damage: list[Damage]
+    damage_count: int
+
+    @property
+    def ok(self) -> bool:
+        return self.damage_count == 0
+
+    def plus(self, damage: list[Damage], count: int) -> Report:
+        return replace(
+            self, damage=(self.damage + damage)[:MOST_LISTED], damage_count=self.damage_count + count
+        )
+
+
+def validate(path: Path, *, storage_options: StorageOptions | None = None) -> Report:
+    """Checks both CRCs of every record of one file, and reports all its damage instead of raising."""
+    options = ScanOptions(verify=True, threads=usable_cores())
+    return check(os.fsdecode(path), Storage(storage_options), options)
+
+
+def check(path: str, storage: Storage, options: ScanOptions) -> Report:
+    options = replace(options, keep_offsets=False, most_damage=MOST_LISTED)
+    if path == "-":
+        scan = scan_pipe(path, 0, replace(options, verify=True))
+    elif _is_pipe(path):
+        with open(path, "rb", buffering=0) as pipe:
+            scan = scan_pipe(path, pipe.fileno(), replace(options, verify=True))
+    else:
+        with storage.open(path) as file:
+            scan = scan_file(file, options)
+    return Report(path, scan.intact, scan.codec, scan.damage, scan.damage_count)
+
+
+def check_with_index(path: str, storage: Storage, options: ScanOptions, index: IndexFile | Damage) -> Report:
+    """Also checks every entry of an index, or reports the reason why it could not be loaded."""
+    from tfrecord.index.entry import index_of_scan
+
+    if isinstance(index, Damage):
+        return check(path, storage, options).plus([replace(index, path=path)], 1)
+    with storage.open(path) as file:
+        scan = scan_file(file, options)
+        framing_damage = [damage for damage in scan.damage if damage.kind != "bad_example"]
+        actual = index_of_scan(file, replace(scan, damage=framing_damage), verified=True)
+    report = Report(path, scan.intact, scan.codec, scan.damage[:MOST_LISTED], scan.damage_count)
+    return report.plus(*_mismatches(index, actual, storage))
+
+
+def _mismatches(index: IndexFile, actual: FileIndex, storage: Storage) -> tuple[list[Damage], int]:
+    from tfrecord.index import blame
+    from tfrecord.index.text import TextIndex
+
+    if isinstance(index.content, TextIndex):
+        found = blame.compare_text(index.content, index.path, actual)
+        listed = list(islice(found, MOST_LISTED))
+        return listed, len(listed) + sum(1 for _ in found)
+    try:
+        (number,) = blame.numbers_in(
+            index.content, index.path, [actual.path], [storage.absolute(actual.path)]
+        )
+        damage = blame.compare(index.content.file(number, actual.path), index.path, actual)
+    except DamageError as error:
+        damage = error.damage
+    return ([damage], 1) if damage else ([], 0)
+
+
+def _is_pipe(path: str) -> bool:
+    try:
+        mode = 0 if is_url(path) else os.stat(path).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or stat.S_ISSOCK(mode)
