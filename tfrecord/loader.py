@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 MOST_DEFAULT_THREADS = 8
+ANOTHER_LOOP = "another loop over this Loader has begun; make a Loader for each"
 
 
 class Loader:
@@ -85,14 +86,10 @@ class Loader:
 
     def __len__(self) -> int:
         """Steps in an epoch, the same on every shard."""
-        return self._schedule.steps.count(self._schedule.length(self._position.epoch))
+        return self._schedule.step_count(self._position.epoch)
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        if self._closed:
-            raise ValueError("this Loader is closed")
-        self._stop()
-        if not self._restored:
-            self._position = Position(self._position.epoch, 0)
+        self._begin_loop()
         self._loop = loop = object()
         return self._batches(loop)
 
@@ -105,9 +102,8 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, unless a state from within that epoch has just been loaded."""
         epoch = at_least(0, "epoch", epoch)
-        self._stop()
         if not (self._restored and epoch == self._position.epoch):
-            self._position, self._restored = Position(epoch, 0), False
+            self._go_to(Position(epoch, 0), resume=False)
 
     def state_dict(self) -> dict[str, Any]:
         """A few JSON values that say what has been handed over, the same on every shard."""
@@ -115,9 +111,7 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next loop goes on with exactly the records that had not been handed over."""
-        position = self._schedule.position(state)
-        self._stop()
-        self._position, self._restored = position, True
+        self._go_to(self._schedule.position(state), resume=True)
 
     def stats(self) -> dict[str, float]:
         """The batches, records and framed bytes handed over, and the seconds that the consumer waited."""
@@ -129,14 +123,26 @@ class Loader:
         self._stop()
         self._decoder.close()
 
+    def _go_to(self, position: Position, resume: bool) -> None:
+        self._stop()
+        self._position, self._restored = position, resume
+
+    def _begin_loop(self) -> None:
+        if self._closed:
+            raise ValueError("this Loader is closed")
+        self._stop()
+        if not self._restored:
+            self._position = Position(self._position.epoch, 0)
+
+    def _ends_loop(self, after_batch: Position) -> bool:
+        return after_batch.consumed == 0 and not self._repeat
+
     def _batches(self, loop: object) -> Generator[Batch, None, None]:
         epoch_ended = False
         try:
-            while not self._closed:
+            while not (epoch_ended or self._closed):
                 if self._loop is not loop:
-                    raise RuntimeError("another loop over this Loader has begun; make a Loader for each")
-                if epoch_ended:
-                    return
+                    raise RuntimeError(ANOTHER_LOOP)
                 began = time.perf_counter()
                 finished = self._running().next()
                 self._stats["wait_seconds"] += time.perf_counter() - began
@@ -144,14 +150,15 @@ class Loader:
                 if finished is None:  # an epoch with no step
                     self._position = Position(self._position.epoch + 1, 0)
                     return
+                batch = self._decoder.hand_over(finished.batch)
                 self._position = finished.then
                 self._stats["batches"] += 1
                 self._stats["records"] += finished.records
                 self._stats["bytes"] += finished.bytes
-                if epoch_ended := finished.then.consumed == 0 and not self._repeat:
+                if epoch_ended := self._ends_loop(finished.then):
                     self._stop()
-                yield self._decoder.hand_over(finished.batch)
-                del finished
+                yield batch
+                del batch, finished
         except Cancelled:  # by close() on another thread
             return
         finally:

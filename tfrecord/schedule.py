@@ -35,15 +35,18 @@ class Schedule:
     sampler: Sampler | None
 
     def __post_init__(self) -> None:
-        if self.sampler:
+        if self.sampler is not None:
             self.sampler = lru_cache(maxsize=2)(self.sampler)  # len() and the loop must see the same ids
 
     def length(self, epoch: int) -> int:
         return len(self.sampler(epoch) if self.sampler else self.dataset)
 
+    def step_count(self, epoch: int) -> int:
+        return self.steps.count(self.length(epoch))
+
     def from_position(self, position: Position, repeat: bool) -> Iterator[Step]:
         while True:
-            if repeat and self.steps.count(self.length(position.epoch)) == 0:
+            if repeat and self.step_count(position.epoch) == 0:
                 raise ValueError(f"epoch {position.epoch} has no batch, so repeat=True would spin for ever")
             yield from self._epoch(*position)
             if not repeat:

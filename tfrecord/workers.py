@@ -51,11 +51,14 @@ class Task(Generic[Result]):
             assert work is not None
             stop_if_cancelled()
             self._result = work()
+        except Cancelled:
+            self._error = Cancelled()  # without the frames, which hold open files
         except BaseException as error:
             self._error = error
         finally:
-            del work
-            self._done.set()
+            done = self._done
+            del work, self  # the error's traceback holds this frame, and a cycle would keep the batch alive
+            done.set()
 
     def result(self) -> Result:
         self._done.wait()
@@ -86,6 +89,9 @@ class Workers:
             thread = threading.Thread(None, _serve, self._name, (self._queue, self._closings), daemon=True)
             thread.start()
             self._threads.append(thread)
+        if self._closed.is_set():  # by another thread, just now, which may have missed this task and thread
+            self._stop(0)
+            raise Cancelled
         return task
 
     def cancel(self) -> None:

@@ -1,0 +1,142 @@
+"""The arguments of DALI's `fn.readers.tfrecord`, as a `Dataset` and a `Loader`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+from tfrecord.dali.source import current_pipeline, external_source, unconverted
+from tfrecord.dataset import Dataset
+from tfrecord.features import Bytes, Features, Fixed, Spec, VarLen
+from tfrecord.loader import Loader
+from tfrecord.storage import StorageOptions
+
+if TYPE_CHECKING:
+    from tfrecord.storage.paths import Paths
+
+WITHOUT_EFFECT = frozenset(
+    {
+        "bytes_per_sample_hint",
+        "dont_use_mmap",
+        "initial_fill",
+        "lazy_init",
+        "name",
+        "prefetch_queue_depth",
+        "preserve",
+        "read_ahead",
+        "skip_cached_images",
+        "stick_to_shard",
+        "tensor_init_bytes",
+        "use_o_direct",
+    }
+)
+
+
+class Kind(IntEnum):
+    """The values are those of `nvidia.dali.tfrecord`."""
+
+    int64 = 0
+    string = 1
+    float32 = 2
+
+
+int64, string, float32 = Kind
+
+
+@unconverted
+def FixedLenFeature(shape: Iterable[int], dtype: int, default_value: Any = None) -> Spec:
+    """DALI's declaration of a feature of one shape, as a `Fixed` or a `Bytes`."""
+    shape = tuple(shape)
+    if isinstance(default_value, list | tuple) and len(default_value) <= 1:
+        default_value = default_value[0] if default_value else None
+    if _kind(dtype) is not string:
+        return Fixed(_kind(dtype).name, shape, default_value)
+    if shape not in ((), (1,)):
+        raise ValueError(
+            f"a string feature has the shape () or [1], not {shape}; use tfrecord.BytesList(count)"
+        )
+    return Bytes(default_value)
+
+
+@unconverted
+def VarLenFeature(*arguments: Any) -> Spec:
+    """DALI's `VarLenFeature([partial_shape,] dtype, default_value)`, as a `VarLen`. An absent key is empty."""
+    if len(arguments) not in (2, 3):
+        raise TypeError("VarLenFeature takes (dtype, default_value) or (partial_shape, dtype, default_value)")
+    partial_shape, kind = arguments[0] if len(arguments) == 3 else (), _kind(arguments[-2])
+    if kind is string:
+        raise ValueError("DALI has no type for any number of strings; use tfrecord.BytesList(count)")
+    return VarLen(kind.name, (-1, *partial_shape))
+
+
+@unconverted
+def reader(
+    *,
+    path: Paths,
+    features: Features,
+    index_path: Paths | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    pad_last_batch: bool = False,
+    random_shuffle: bool = False,
+    shuffle_after_epoch: bool = False,
+    seed: int | None = -1,
+    shuffle_after_epoch_seed: int | None = None,
+    device: str | None = None,
+    storage_options: StorageOptions | None = None,
+    **without_effect: Any,
+) -> dict[str, Any]:
+    """Stands in for `fn.readers.tfrecord`, and takes all its arguments.
+
+    The tensors are the same. The order, the shards and the end of an epoch are the `Loader`'s.
+    """
+    pipe = current_pipeline("reader")
+    _check(features, device, without_effect)
+    shuffle = bool(random_shuffle or shuffle_after_epoch)
+    loader = Loader(
+        Dataset(path, features, index=index_path, storage_options=storage_options),
+        pipe.max_batch_size,
+        shuffle=shuffle,
+        seed=_shared_seed(seed, shuffle_after_epoch_seed, num_shards) if shuffle else 0,
+        shard_id=shard_id,
+        num_shards=num_shards,
+        last_batch="pad" if pad_last_batch else "partial",
+    )
+    return external_source(loader)
+
+
+def _kind(dtype: int) -> Kind:
+    if dtype not in list(Kind):
+        raise TypeError(f"a dtype is tfrecord.dali.int64, float32 or string, not {dtype!r}")
+    return Kind(dtype)
+
+
+def _check(features: Features, device: str | None, others: Mapping[str, Any]) -> None:
+    if unknown := sorted(others.keys() - WITHOUT_EFFECT):
+        raise TypeError(f"reader() got an unexpected keyword argument {unknown[0]!r}")
+    if device not in (None, "cpu"):
+        raise ValueError(f"reader runs on the CPU, not {device!r}; give external_source a Loader on the GPU")
+    specs = features.values() if isinstance(features, Mapping) else ()
+    if any(type(spec).__module__.startswith("nvidia.dali") for spec in specs):
+        raise TypeError(
+            "DALI's own feature objects cannot be read back; replace `import nvidia.dali.tfrecord as tfrec` "
+            "with `import tfrecord.dali as tfrec`"
+        )
+
+
+def _shared_seed(seed: int | None, epoch_seed: int | None, num_shards: int) -> int:
+    """DALI lets each rank have its own `seed`. Here the shards would then overlap, and nothing would show it."""
+    if epoch_seed is not None:
+        return epoch_seed
+    if seed in (None, -1):
+        return 0
+    if num_shards > 1:
+        warnings.warn(
+            "seed has no effect with num_shards > 1, since all ranks must share one order; "
+            "choose it with shuffle_after_epoch_seed, the same on every rank",
+            stacklevel=3,
+        )
+        return 0
+    return seed
