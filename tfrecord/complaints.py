@@ -28,7 +28,7 @@ def complaint(code: Code, column: Column, payload: Buffer) -> str:
             wanted = KINDS[_KIND_OF[column.content]]
             return f"{where} is stored as {KINDS[kind]}, not {wanted}; read it with {_READERS[kind]}"
         if code == Code.WRONG_COUNT and kind != 0 and (found := _miscount(column, runs)):
-            return f"{where} has {found}, but the spec needs {_needs(column)}; `tfrecord inspect` shows the lengths"
+            return f"{where} has {found}, but the spec needs {_needs(column)}; see `tfrecord inspect`"
 
     elsewhere = column.key.encode() in _native.describe(
         payload, CONTEXT if column.sequence else FEATURE_LISTS

@@ -173,7 +173,7 @@ class Dataset:
         return Fetcher(self._catalog, self._omissions, gatherer, decoder or self._decoder, self._decoder)
 
     def _notice_fork(self) -> None:
-        """A lock that another thread held at the fork would stay held for good, so the child gets new ones."""
+        """A lock that another thread held at the fork would stay held, so the child gets new ones."""
         if self._process != os.getpid():
             self._process, self._own_fetcher = os.getpid(), None
             self._omissions.forget_threads()

@@ -27,7 +27,7 @@ class Decoder(Protocol):
         """A buffer to gather records into."""
 
     def decode(self, records: Records) -> Batch:
-        """Gives each row that fails a status, and then returns None. It may be called again on the same rows."""
+        """Gives each row that fails a status, and then returns None. The same rows may come again."""
 
     def hand_over(self, batch: Batch) -> Batch:
         """Makes a decoded batch ready for the thread that calls this."""

@@ -1,4 +1,4 @@
-"""The Example messages, built from a descriptor at run time: generated code breaks with each protobuf major."""
+"""The Example messages, built from a descriptor: generated code breaks with each protobuf major."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gather, then decode, and what to do about the rows that fail. `Dataset` and `Loader` both read through here."""
+"""Gather, then decode, and what to do about the rows that fail. Every reader comes through here."""
 
 from __future__ import annotations
 
@@ -167,7 +167,7 @@ class Fetcher:
             )
 
     def _damage(self, failed: Records) -> Damage:
-        """What is wrong with the one record in `failed`. Raises for what is not damage, and so never skipped."""
+        """What is wrong with the one record in `failed`. What is not damage raises, and is never skipped."""
         number, record, offset, size = self.catalog.position_of(int(failed.ids[0]))
         path, where = self.catalog.paths[number], (offset, offset + size, record)
         column_number, code = int(failed.status[0]) >> 8, Code(int(failed.status[0]) & 0xFF)

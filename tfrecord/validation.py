@@ -36,10 +36,14 @@ class Report:
     def ok(self) -> bool:
         return self.damage_count == 0
 
-    def plus(self, damage: list[Damage], count: int) -> Report:
-        return replace(
-            self, damage=(self.damage + damage)[:MOST_LISTED], damage_count=self.damage_count + count
-        )
+
+def report_of(index: FileIndex) -> Report:
+    return Report(index.path, index.intact, index.codec, list(index.damage[:MOST_LISTED]), len(index.damage))
+
+
+def with_more(report: Report, damage: list[Damage], count: int) -> Report:
+    listed = (report.damage + damage)[:MOST_LISTED]
+    return replace(report, damage=listed, damage_count=report.damage_count + count)
 
 
 def validate(path: Path, *, storage_options: StorageOptions | None = None) -> Report:
@@ -66,13 +70,13 @@ def check_with_index(path: str, storage: Storage, options: ScanOptions, index: I
     from tfrecord.index.entry import index_of_scan
 
     if isinstance(index, Damage):
-        return check(path, storage, options).plus([replace(index, path=path)], 1)
+        return with_more(check(path, storage, options), [replace(index, path=path)], 1)
     with storage.open(path) as file:
         scan = scan_file(file, options)
         framing_damage = [damage for damage in scan.damage if damage.kind != "bad_example"]
         actual = index_of_scan(file, replace(scan, damage=framing_damage), verified=True)
     report = Report(path, scan.intact, scan.codec, scan.damage[:MOST_LISTED], scan.damage_count)
-    return report.plus(*_mismatches(index, actual, storage))
+    return with_more(report, *_mismatches(index, actual, storage))
 
 
 def _mismatches(index: IndexFile, actual: FileIndex, storage: Storage) -> tuple[list[Damage], int]:

@@ -136,7 +136,7 @@ class BinaryIndex:
         )
 
     def numbers_of(self, paths: Sequence[str]) -> list[int | None]:
-        """Finds each absolute path by its end, so that a data set may move. A lone file may be renamed too."""
+        """Finds each absolute path by its end, so that a data set may move, and a lone file be renamed."""
         if len(paths) == len(self.names) == 1:
             return [0]
         numbers, depths = self._by_name

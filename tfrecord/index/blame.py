@@ -50,8 +50,8 @@ def compare(indexed: FileIndex, index_path: str, actual: FileIndex) -> Damage | 
 
     if new_damage and (same_start or new_damage[0].offset == 0):
         first = new_damage[0]
-        message = f"the data file is at fault: it has changed since {index_path} was built, and has {first.kind} damage"
-        return replace(first, kind="index_mismatch", message=f"{message}: {first.message}")
+        message = f"the data file is at fault: it has changed since {index_path} was built"
+        return replace(first, kind="index_mismatch", message=f"{message} ({first.kind}): {first.message}")
     if actual.stored_size < indexed.stored_size and record == actual.records and (same_start or not record):
         message = f"the data file is at fault: {index_path} describes {sizes}, and it is cut to {now}"
         cure = "Fetch the file again or, if that was meant, run `tfrecord index --force` on it"

@@ -33,7 +33,7 @@ ENTRY = np.dtype([(name, {"Q": "<i8", "I": "<u4"}[code]) for name, code in binar
 class Part(NamedTuple):
     """Some of the data set's files (`positions`), and what one index file has on them (`numbers`)."""
 
-    index: IndexFile
+    source: IndexFile
     positions: list[int]
     numbers: list[int]
 
@@ -98,10 +98,10 @@ class Catalog:
         ).hexdigest()
 
     def index_path(self, position: int) -> str:
-        return self._parts[self._part_of[position]].index.path
+        return self._parts[int(self._part_of[position])].source.path
 
     def file_index(self, position: int) -> FileIndex:
-        content = self._parts[self._part_of[position]].index.content
+        content = self._parts[int(self._part_of[position])].source.content
         if isinstance(content, TextIndex):
             return self._listed[position]
         return content.file(int(self._number_of[position]), self.paths[position])
@@ -136,11 +136,13 @@ class Catalog:
         return actual
 
     def _check_mappings(self) -> None:
-        if mapping := self._parts[0].index.mapping:
+        if mapping := self._parts[0].source.mapping:
             mapping.check(self.paths[0])
 
     def _merge(self) -> tuple[Integers, Integers]:
-        begins, ends, slots = [], [], 0
+        begins: list[Integers] = []
+        ends: list[Integers | None] = []
+        slots = 0
         for part_number, (index, positions, numbers) in enumerate(self._parts):
             self._part_of[positions], self._number_of[positions] = part_number, numbers
             if isinstance(index.content, BinaryIndex):
@@ -150,8 +152,8 @@ class Catalog:
                 ends.append(None)
             else:
                 begins.append(np.frombuffer(index.content.offsets, np.int64))
-                ends.append(begins[-1] + np.frombuffer(index.content.sizes, np.int64))
-                entries = self._adopt_text(positions[0], index.content, begins[-1], ends[-1])
+                ends.append(text_ends := begins[-1] + np.frombuffer(index.content.sizes, np.int64))
+                entries = self._adopt_text(positions[0], index.content, begins[-1], text_ends)
             entries["first_slot"] += slots
             self.entries[positions] = entries
             slots += len(begins[-1])
@@ -188,8 +190,8 @@ class Catalog:
         is_prefix = bool(index) and begins[0] == 0 and np.array_equal(begins[1:], ends[:-1])
         if is_prefix and ends[-1] < listed.data_size:
             warn(
-                f"{index_path} stops at offset {ends[-1]} of {data}, which has {listed.data_size} bytes; if records "
-                "were appended or the index was cut, rebuild it with `tfrecord index --force`"
+                f"{index_path} stops at offset {ends[-1]} of {data}, which has {listed.data_size} bytes; "
+                "if records were appended or the index was cut, rebuild it with `tfrecord index --force`"
             )
         if not is_prefix:
             self._subsets = _native.crc32c(begins, self._subsets)

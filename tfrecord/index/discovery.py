@@ -41,6 +41,14 @@ def index_beside(data: str, storage: Storage, may_map: bool) -> IndexFile | None
         return index if index.content.file(0, data).is_current(file) else None
 
 
+def current_or_new(data: str, storage: Storage, options: ScanOptions) -> FileIndex:
+    """For a look at one file: the index beside it if that is current, or else a scan that is not kept."""
+    if (index := index_beside(data, storage, may_map=False)) and isinstance(index.content, BinaryIndex):
+        return index.content.file(0, data)
+    with storage.open(data) as file:
+        return index_file(file, options)
+
+
 def cached_index(paths: list[str], storage: Storage) -> IndexFile:
     """One index for all these files, in their order. Only the files that have changed are scanned."""
     absolute = [storage.absolute(path) for path in paths]

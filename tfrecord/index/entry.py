@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tfrecord import _native
 from tfrecord.errors import Damage
@@ -29,6 +30,12 @@ class FileIndex:
     stamp: int  # 0 outside the cache, since copying a file must not outdate its index
     boundaries: memoryview  # uint64: each record's offset, then data_size
     damage: Sequence[Damage]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "boundaries": self.boundaries.tobytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, boundaries=memoryview(state["boundaries"]).cast("Q"))
 
     @property
     def records(self) -> int:

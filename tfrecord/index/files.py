@@ -88,7 +88,7 @@ def holds_records(file: File) -> bool:
 
 def encode_binary(files: Sequence[FileIndex], data: list[str], path: str) -> Iterable[Buffer]:
     """`data` and `path` are the absolute paths of the data files and of the index."""
-    folder = os.path.commonprefix(data).rpartition("/")[0]
+    folder = os.path.commonprefix(data).rpartition("/")[0]  # noqa: RUF071 (commonpath would mangle URLs)
     home = path.rpartition("/")[0]
     if folder == home:
         root = "."
@@ -105,12 +105,16 @@ def data_paths(index: BinaryIndex, path: str) -> list[str]:
 
 
 def encode_text(file: FileIndex) -> Iterable[bytes]:
-    if file.codec != "none":
-        raise ValueError(
-            f"{file.path} is {file.codec}-compressed, and DALI's own reader, which a text index is for, cannot "
-            f"read that. Use the binary format, or make a plain copy: `tfrecord repair {shlex.quote(file.path)} COPY`"
-        )
+    refuse_text_for(file.path, file.codec)
     return text.encode(text.intact_entries(file))
+
+
+def refuse_text_for(data: str, codec: str) -> None:
+    if codec != "none":
+        raise ValueError(
+            f"{data} is {codec}-compressed, and DALI's own reader, which a text index is for, cannot read "
+            f"that. Use the binary format, or make a plain copy: `tfrecord repair {shlex.quote(data)} COPY`"
+        )
 
 
 def refuse_to_overwrite_data(path: str, data: Iterable[str], storage: Storage) -> None:

@@ -6,7 +6,7 @@ import copy
 import re
 import struct
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from zlib_ng import zlib_ng
 
@@ -15,6 +15,8 @@ from tfrecord.workers import stop_if_cancelled
 
 Codec = Literal["none", "gzip", "zlib"]
 Read = Callable[[int, int], bytes]
+
+InflateError = cast("type[Exception]", zlib_ng.error)  # its stub says that this is an instance
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 INPUT_SIZE = 64 << 10
@@ -48,7 +50,7 @@ def detect_codec(read: Read) -> Codec:
         return "gzip"
     try:
         zlib_ng.decompressobj().decompress(head[:7] if len(head) < 12 else head)
-    except zlib_ng.error:
+    except InflateError:
         return "none"
     return "zlib"
 
@@ -102,7 +104,7 @@ class Inflater:
         member, self._member = self._member or self._new_member(), None
         try:
             data = member.decompress(self._input, OUTPUT_SIZE)
-        except zlib_ng.error as error:
+        except InflateError as error:
             data = self._salvage(before or self._new_member())
             where = self._input_end - len(self._input)
             reason = str(error).rpartition(": ")[2]
@@ -121,7 +123,7 @@ class Inflater:
         try:
             for used in range(1, len(self._input) + 1):
                 parts.append(member.decompress(self._input[used - 1 : used]))
-        except zlib_ng.error:
+        except InflateError:
             pass
         self._input, self._lost = self._input[used:], True
         return b"".join(parts)
@@ -149,6 +151,6 @@ class Inflater:
         trial = self._new_member()
         try:
             data = trial.decompress(self._input[:4096], OUTPUT_SIZE)
-        except zlib_ng.error as error:
+        except InflateError as error:
             return "incorrect data check" in str(error) or "incorrect length check" in str(error)
         return bool(trial.eof) or len(data) >= 256

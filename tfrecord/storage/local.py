@@ -8,7 +8,7 @@ import stat
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedWriter
+from io import BufferedWriter, FileIO
 from typing import TYPE_CHECKING
 
 from tfrecord import _native
@@ -75,11 +75,11 @@ class LocalOutput(Output):
         self._target = os.path.realpath(resolved) if os.path.islink(resolved) else resolved
         self._temporary = os.path.join(os.path.dirname(self._target), f".tfrecord-{os.urandom(8).hex()}.tmp")
         try:
-            raw = open(resolved, "wb", 0) if self._in_place else open(self._temporary, "xb", 0)  # noqa: SIM115
+            raw = FileIO(resolved, "w") if self._in_place else FileIO(self._temporary, "x")
         except OSError as error:
             raise about(path, error) from None
         self._file = BufferedWriter(raw, 1 << 16)
-        self._abandon = weakref.finalize(self, _abandon, self._file, self._temporary, os.getpid())
+        self._abandon = weakref.finalize(self, _abandon, raw, self._temporary, os.getpid())
         if mode is not None and not self._in_place:
             with suppress(OSError):
                 os.fchmod(raw.fileno(), stat.S_IMODE(mode))
@@ -114,9 +114,9 @@ class LocalOutput(Output):
             self.discard()
 
 
-def _abandon(file: BufferedWriter, temporary: str, owner: int) -> None:
+def _abandon(raw: FileIO, temporary: str, owner: int) -> None:
     with suppress(OSError):
-        file.raw.close()  # without flushing
+        raw.close()  # without flushing its buffer
     if os.getpid() == owner:
         with suppress(OSError):
             os.unlink(temporary)

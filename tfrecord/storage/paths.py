@@ -50,10 +50,9 @@ class Listing:
         else:
             self.files += _data_files(store.glob(path), path, "No data files match")
 
-    def warn_of_gaps(self) -> None:
-        if self.gaps:
-            others = f", and so are {len(self.gaps) - 1} more" if len(self.gaps) > 1 else ""
-            warn(f"shard {self.gaps[0]} is missing{others}; fetch the whole set, or name the files you mean")
+    def about_gaps(self) -> str:
+        others = f", and {len(self.gaps) - 1} more" if len(self.gaps) > 1 else ""
+        return f"shard {self.gaps[0]} is missing{others}; fetch the whole set, or name the files you mean"
 
 
 def as_list(paths: Paths) -> list[str]:
@@ -69,7 +68,8 @@ def expand(paths: Paths, storage: Storage) -> list[str]:
         listing.add(path, storage)
     if not listing.files:
         raise ValueError("no paths were given")
-    listing.warn_of_gaps()
+    if listing.gaps:
+        warn(listing.about_gaps())
     return listing.files
 
 

@@ -1,0 +1,3 @@
+from tfrecord.cli import main
+
+raise SystemExit(main())

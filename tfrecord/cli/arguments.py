@@ -1,0 +1,121 @@
+"""The command line's grammar."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from typing import NoReturn
+
+from tfrecord import __version__
+from tfrecord.errors import printable
+
+STATUS = "exit status: 0 clean, 1 damage found, 2 wrong use or an I/O failure"
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it may quote a file name
+
+
+def _number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+        return int(text)
+
+    return parse
+
+
+def _epilog(*examples: str) -> str:
+    return "".join(["examples:\n", *(f"  tfrecord {example}\n" for example in examples), "\n", STATUS])
+
+
+def parser() -> ArgumentParser:
+    root = Parser(
+        prog="tfrecord",
+        description="Index, validate, repair and look inside TFRecord files: plain, gzip or zlib.",
+        epilog=_epilog("validate data/", "inspect 'data/train-*'"),
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    root.add_argument("--version", action="version", version=f"tfrecord-gpu {__version__}")
+    commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, *examples: str) -> ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=summary[0].upper() + summary[1:] + ".",
+            epilog=_epilog(*examples),
+            formatter_class=RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # a flag added later must not break a script
+        )
+
+    def over_files(name: str, summary: str, *examples: str, cluster: bool = False) -> ArgumentParser:
+        sub = command(name, summary, *examples)
+        sub.add_argument("paths", nargs="*", metavar="PATHS", help="files, URLs, globs, folders or name@N")
+        sub.add_argument("--files-from", metavar="FILE", help="more paths, one a line (- is standard input)")
+        sub.add_argument(
+            "-j", type=_number(1), dest="threads", metavar="N", help="threads (default: the cores)"
+        )
+        sub.add_argument("--json", action="store_true", help="print a line of JSON for each file")
+        sub.set_defaults(scheduler=None)
+        if cluster:
+            sub.add_argument("--scheduler", metavar="ADDRESS", help="spread the files over this Dask cluster")
+        return sub
+
+    index = over_files(
+        "index",
+        "write an offset index for each file, or one for the set",
+        "index data/",
+        "index 'data/train-*' -o data/train.tfidx",
+        "index train.tfrecord --format dali --skip-damaged",
+        cluster=True,
+    )
+    where = index.add_mutually_exclusive_group()
+    where.add_argument("-o", dest="output", metavar="FILE", help="one index for all the files")
+    where.add_argument("--index-dir", metavar="DIR", help="write the indexes here, not beside the data")
+    index.add_argument(
+        "--format",
+        choices=("binary", "dali"),
+        default="binary",
+        help="DATA.tfidx (default), or DATA.idx text",
+    )
+    index.add_argument("--verify", action="store_true", help="check the data CRCs too")
+    index.add_argument("--skip-damaged", action="store_true", help="index around damage; implies --verify")
+    index.add_argument("--force", action="store_true", help="rebuild an index that is current")
+
+    validate = over_files(
+        "validate",
+        "check both CRCs of every record, and report all damage",
+        "validate data/ --expect-records 1281167",
+        "validate train.tfrecord --index train.idx",
+        "validate - < train.tfrecord.gz",
+        cluster=True,
+    )
+    validate.add_argument("--index", metavar="FILE", help="check this index, or folder of them, as well")
+    validate.add_argument("--examples", action="store_true", help="check that the payloads are Examples")
+    validate.add_argument("--expect-records", type=_number(0), metavar="N", help="the total there should be")
+
+    repair = command(
+        "repair", "copy the intact records to a new plain file", "repair bad.tfrecord good.tfrecord"
+    )
+    repair.add_argument("source", metavar="SRC", help="never changed")
+    repair.add_argument("target", metavar="DST", help="must not exist")
+
+    over_files("count", "count the records, checking length CRCs only", "count train@1024")
+    over_files("inspect", "describe the features, and print a dict that reads them", "inspect data/")
+
+    show = command(
+        "show",
+        "print one record as JSON",
+        "show train.tfrecord --record 7",
+        "show train.tfrecord --offset 90210",
+    )
+    show.add_argument("path", metavar="PATH")
+    which = show.add_mutually_exclusive_group()
+    which.add_argument("--record", type=_number(0), metavar="N", help="its number, from 0 (the default)")
+    which.add_argument(
+        "--offset", type=_number(0), metavar="N", help="any byte of it, as in an error message"
+    )
+    show.add_argument("--full", action="store_true", help="do not shorten long values")
+    return root

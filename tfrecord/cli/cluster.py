@@ -1,0 +1,41 @@
+"""Runs a job over files on a Dask cluster."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from itertools import islice
+from typing import Any
+
+from tfrecord.cli.survey import Job, Outcome, attempt, failure
+from tfrecord.errors import require
+from tfrecord.scanning import ScanOptions
+
+MOST_FILES_A_TASK = 64
+TASKS_A_THREAD = 16  # in flight, so that a slow file at the head of the line leaves nobody idle
+
+
+def on_cluster(address: str, job: Job, paths: Sequence[str], threads: int) -> Generator[Outcome, None, None]:
+    """Yields in the order of the paths. Dask runs a lost worker's tasks again, and every job can be rerun."""
+    distributed = require("distributed", "cluster", "--scheduler")
+    with distributed.Client(address, set_as_default=False) as client:
+        in_flight = TASKS_A_THREAD * max(1, sum(client.nthreads().values()))
+        size = min(MOST_FILES_A_TASK, max(1, len(paths) // in_flight))
+        shares = (paths[first : first + size] for first in range(0, len(paths), size))
+        pending: deque[tuple[Sequence[str], Any]] = deque()
+        while True:
+            for share in islice(shares, in_flight - len(pending)):
+                task = client.submit(run_share, job.only(share), share, threads, pure=False)
+                pending.append((share, task))
+            if not pending:
+                return
+            share, task = pending.popleft()
+            try:
+                outcomes = task.result()
+            except Exception as error:  # such as a task that every worker died on, or a lost scheduler
+                outcomes = [failure(path, OSError(f"the cluster failed: {error!r}")) for path in share]
+            yield from outcomes
+
+
+def run_share(job: Job, paths: Sequence[str], threads: int) -> list[Outcome]:
+    return [attempt(job, path, ScanOptions(threads=threads)) for path in paths]

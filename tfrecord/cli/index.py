@@ -1,0 +1,177 @@
+"""`tfrecord index`."""
+
+from __future__ import annotations
+
+import errno
+import os
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from tfrecord.cli.console import Console, describe_error
+from tfrecord.cli.survey import Job, Outcome, Survey
+from tfrecord.errors import DamageError
+from tfrecord.index import SUFFIXES, files
+from tfrecord.index.binary import BinaryIndex
+from tfrecord.index.entry import FileIndex, index_file
+from tfrecord.scanning import ScanOptions
+from tfrecord.storage import Storage
+from tfrecord.storage.inflate import detect_codec
+from tfrecord.validation import report_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+NO_INDEX = "no index written (--skip-damaged indexes the rest)"
+
+
+@dataclass(frozen=True)
+class Settings:
+    storage: Storage
+    format: str
+    verify: bool
+    skip_damaged: bool
+    force: bool
+
+    def earlier(self, target: str, paths: Sequence[str]) -> dict[str, FileIndex]:
+        """What the index at `target` says of these files, if that may save a scan."""
+        if self.force or self.verify or self.format != "binary":
+            return {}
+        try:
+            index = files.load(target, self.storage).content
+        except (OSError, DamageError):
+            return {}
+        if not isinstance(index, BinaryIndex):
+            return {}
+        numbers = index.numbers_of([self.storage.absolute(path) for path in paths])
+        return {path: index.file(n, path) for path, n in zip(paths, numbers, strict=True) if n is not None}
+
+    def index(self, path: str, earlier: FileIndex | None, options: ScanOptions) -> FileIndex:
+        with self.storage.open(path) as file:
+            if earlier and earlier.is_current(file):
+                return earlier
+            if self.format == "dali":
+                files.refuse_text_for(path, detect_codec(file.read))
+            return index_file(file, replace(options, verify=self.verify))
+
+    def write(self, target: str, indexes: Sequence[FileIndex], exists: bool) -> str:
+        """Says what it did."""
+        data = [self.storage.absolute(index.path) for index in indexes]
+
+        def pieces() -> Iterable[Buffer]:
+            if self.format == "dali":
+                return files.encode_text(indexes[0])
+            return files.encode_binary(indexes, data, self.storage.absolute(target))
+
+        if exists and not self.force and self._holds(target, pieces):
+            return f"{target} is current"
+        try:
+            files.write(target, pieces(), self.storage)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            cure = "write the index somewhere else with --index-dir"
+            raise OSError(error.errno, f"{error.strerror}; {cure}", target) from None
+        return f"wrote {target}"
+
+    def _holds(self, target: str, pieces: Callable[[], Iterable[Buffer]]) -> bool:
+        try:
+            with self.storage.open(target) as file:
+                content, at = memoryview(file.read(0, file.size)), 0
+        except OSError:
+            return False
+        for piece in (memoryview(each) for each in pieces()):
+            if content[at : at + len(piece)] != piece:
+                return False
+            at += len(piece)
+        return at == len(content)
+
+
+@dataclass(frozen=True)
+class IndexEach(Job):
+    settings: Settings
+    output: str | None
+    folder: str | None
+
+    def target(self, path: str) -> str:
+        stem = path if self.folder is None else os.path.join(self.folder, os.path.basename(path))
+        return self.output or stem + SUFFIXES[self.settings.format]
+
+    def run(self, path: str, options: ScanOptions) -> Outcome:
+        settings, target = self.settings, self.target(path)
+        earlier = None
+        if exists := settings.storage.at(target).exists(target):
+            files.refuse_to_overwrite_data(target, [path], settings.storage)
+            earlier = settings.earlier(target, [path]).get(path)
+        index = settings.index(path, earlier, options)
+        if index is earlier:
+            return Outcome(report_of(index), remark=f"{target} is current")
+        if index.damage and not settings.skip_damaged:
+            return Outcome(report_of(index), remark=NO_INDEX)
+        try:
+            return Outcome(report_of(index), remark=settings.write(target, [index], exists))
+        except OSError as error:
+            return Outcome(report_of(index), describe_error(error))
+
+
+@dataclass(frozen=True)
+class IndexForSet(Job):
+    settings: Settings
+    earlier: dict[str, FileIndex] = field(repr=False)
+
+    def run(self, path: str, options: ScanOptions) -> Outcome:
+        index = self.settings.index(path, self.earlier.get(path), options)
+        return Outcome(report_of(index), product=index)
+
+    def only(self, paths: Sequence[str]) -> Job:
+        return replace(self, earlier={path: self.earlier[path] for path in paths if path in self.earlier})
+
+
+def run(options: Namespace, console: Console) -> int:
+    survey = Survey(options, console)
+    verify = options.verify or options.skip_damaged
+    settings = Settings(survey.storage, options.format, verify, options.skip_damaged, options.force)
+    if options.output is not None and len(survey) > 1:
+        return _index_set(survey, settings, options.output)
+
+    job = IndexEach(settings, options.output, options.index_dir)
+    _refuse_clashes(job, survey.files)
+    if options.index_dir is not None:
+        survey.storage.at(options.index_dir).make_folder(options.index_dir)
+    for outcome in survey.run(job):
+        survey.report(outcome)
+    return survey.finish()
+
+
+def _refuse_clashes(job: IndexEach, paths: list[str]) -> None:
+    absolute = job.settings.storage.absolute
+    inputs = {absolute(path): path for path in paths}
+    owners: dict[str, str] = {}
+    for path in inputs.values():
+        target = job.target(path)
+        if absolute(target) in inputs:
+            raise ValueError(f"the index of {path} would overwrite {target}, which is an input")
+        if owners.setdefault(target, path) != path:
+            raise ValueError(
+                f"{owners[target]} and {path} would share the index {target}; index the set with -o"
+            )
+
+
+def _index_set(survey: Survey, settings: Settings, target: str) -> int:
+    if settings.format == "dali":
+        raise ValueError(
+            "a DALI text index describes one file; use --index-dir, or the binary format with -o"
+        )
+    files.refuse_to_overwrite_data(target, survey.files, survey.storage)
+    indexes: list[FileIndex] = []
+    for outcome in survey.run(IndexForSet(settings, settings.earlier(target, survey.files))):
+        survey.report(outcome)
+        if not outcome.error and (outcome.report.ok or settings.skip_damaged):
+            indexes.append(outcome.product)
+    status = survey.finish()
+    if len(indexes) < len(survey):  # an index that lacked a file would shift the ids of all later ones
+        survey.console.complain("error", f"{target}: {NO_INDEX if status == 1 else 'no index written'}")
+    elif (done := settings.write(target, indexes, exists=True)) and not survey.options.json:
+        survey.console.say(done)
+    return status
