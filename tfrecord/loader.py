@@ -8,7 +8,7 @@ import re
 import time
 import warnings
 from collections.abc import Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 from tfrecord.dataset import Dataset, at_least
 from tfrecord.decode import Batch, CpuDecoder, Decoder
@@ -69,6 +69,8 @@ class Loader:
         )
         if shard_id >= num_shards:
             raise ValueError(f"shard_id must be less than num_shards={num_shards}, not {shard_id}")
+        if not isinstance(seed, SupportsIndex):
+            raise TypeError(f"seed must be an integer, the same on every shard, not {seed!r}")
         self._schedule = Schedule(ds, steps, _order(ds, shuffle, sampler), operator.index(seed), sampler)
         self._repeat = bool(repeat)
         self._threads = _default_threads() if threads is None else at_least(1, "threads", threads)

@@ -22,7 +22,7 @@ Pipeline = Any
 Function = TypeVar("Function")
 
 # Sharing memory costs DALI more for each sample than copying a small one does.
-LEAST_SHARED_BYTES = 16 << 10
+LEAST_SHARED_BYTES = 64 << 10
 
 sources_of: WeakKeyDictionary[Pipeline, list[Source]] = WeakKeyDictionary()
 
@@ -32,7 +32,7 @@ def dali() -> ModuleType:
 
 
 def unconverted(function: Function) -> Function:
-    """Keeps `enable_conditionals` from rewriting a function, as `do_not_convert` does, without importing DALI."""
+    """DALI's `do_not_convert` without its import: `enable_conditionals` leaves the function alone."""
     vars(function)["autograph_info__"] = None
     return function
 
@@ -172,8 +172,7 @@ def _row_bytes(spec: Spec) -> int | None:
 
 def _for_sharing(output: Any) -> Any:
     """DALI holds the arrays for as long as it needs them, and a loader never overwrites what is held."""
-    if isinstance(output, np.ndarray):
-        return dali().tensors.TensorListCPU(output)
+    # Even a dense array goes row by row, so that DALI's threads share the copy to a pipeline's output.
     return dali().tensors.TensorListCPU(list(output), contiguous=False)
 
 
@@ -182,7 +181,7 @@ def _for_copying(output: Any) -> Any:
         lengths = output.lengths
         if lengths[0] and (lengths == lengths[0]).all():  # one array, then, with no Python for each row
             output = output.values.reshape(len(output), *output[0].shape)
-    return _for_sharing(output)
+    return dali().tensors.TensorListCPU(output) if isinstance(output, np.ndarray) else _for_sharing(output)
 
 
 def _for_gpu(output: Any) -> Any:

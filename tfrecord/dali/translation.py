@@ -62,7 +62,7 @@ def FixedLenFeature(shape: Iterable[int], dtype: int, default_value: Any = None)
 
 @unconverted
 def VarLenFeature(*arguments: Any) -> Spec:
-    """DALI's `VarLenFeature([partial_shape,] dtype, default_value)`, as a `VarLen`. An absent key is empty."""
+    """DALI's `VarLenFeature([partial_shape,] dtype, default_value)`, as a `VarLen`."""
     if len(arguments) not in (2, 3):
         raise TypeError("VarLenFeature takes (dtype, default_value) or (partial_shape, dtype, default_value)")
     partial_shape, kind = arguments[0] if len(arguments) == 3 else (), _kind(arguments[-2])
@@ -127,7 +127,7 @@ def _check(features: Features, device: str | None, others: Mapping[str, Any]) ->
 
 
 def _shared_seed(seed: int | None, epoch_seed: int | None, num_shards: int) -> int:
-    """DALI lets each rank have its own `seed`. Here the shards would then overlap, and nothing would show it."""
+    """DALI lets each rank have its own `seed`. Here the shards would then overlap, unnoticed."""
     if epoch_seed is not None:
         return epoch_seed
     if seed in (None, -1):
