@@ -1,0 +1,107 @@
+// Checks every back end that this processor can run, and prints their names.
+#include <algorithm>
+#include <random>
+
+#include "fuzz.h"
+
+namespace tfr {
+namespace {
+
+std::mt19937_64 random_bits(1);
+
+u32 crc_bit_by_bit(const Bytes& bytes) {
+  u32 crc = ~0u;
+  for (const u8 byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? kCrcPolynomial : 0);
+  }
+  return ~crc;
+}
+
+void check_known_crcs() {
+  Bytes rising(32), falling(32);
+  for (u8 at = 0; at < 32; ++at) rising[at] = falling[31 - at] = at;
+  const auto crc_of = [](const Bytes& bytes) { return crc32c(bytes.data(), bytes.size()); };
+  CHECK(crc_of({}) == 0);
+  CHECK(crc_of({'1', '2', '3', '4', '5', '6', '7', '8', '9'}) == 0xe3069283);
+  CHECK(mask_crc(0xe3069283) == 0xc78ab0e5);
+  // The iSCSI test vectors.
+  CHECK(crc_of(Bytes(32, 0)) == 0x8a9136aa);
+  CHECK(crc_of(Bytes(32, 0xff)) == 0x62a8ab43);
+  CHECK(crc_of(rising) == 0x46dd794e);
+  CHECK(crc_of(falling) == 0x113fdb5c);
+}
+
+// At every alignment, whole and in two parts.
+void check_crc_of_size(size_t size) {
+  Bytes bytes(size);
+  for (u8& byte : bytes) byte = static_cast<u8>(random_bits());
+  const u32 expected = crc_bit_by_bit(bytes);
+  for (size_t shift = 0; shift < 8; ++shift) {
+    Bytes shifted(shift + size);
+    u8* const data = shifted.data() + shift;
+    std::copy(bytes.begin(), bytes.end(), data);
+    const size_t cut = random_bits() % (size + 1);
+    CHECK(crc32c(data, size) == expected);
+    CHECK(crc32c(data + cut, size - cut, crc32c(data, cut)) == expected);
+  }
+}
+
+// Values of `least` to `most` bytes, and then `tail`, which holds no varint at its start.
+void check_varints(size_t least, size_t most, const Bytes& tail) {
+  std::vector<i64> values(random_bits() % 150);
+  std::vector<size_t> ends{0};
+  Bytes grown;
+  for (i64& value : values) {
+    const size_t size = least + random_bits() % (most - least + 1);
+    u64 bits = 0;
+    for (size_t at = 0; at < size; ++at) {
+      const u64 group = random_bits() & 0x7f;  // a zero on top pads, and a tenth byte has bits to spare
+      grown.push_back(static_cast<u8>(group | (at + 1 < size) << 7));
+      bits |= group << 7 * at;
+    }
+    value = static_cast<i64>(bits);
+    ends.push_back(grown.size());
+  }
+  grown.insert(grown.end(), tail.begin(), tail.end());
+  const Bytes packed = grown;  // with no spare capacity to hide a read beyond it
+  for (const size_t room : {values.size(), values.size() + 40, random_bits() % (values.size() + 1)}) {
+    std::vector<i64> out(room);
+    const u8* p = packed.data();
+    const size_t count = backend.decode_varints(p, packed.data() + packed.size(), out.data(), room);
+    CHECK(count == std::min(room, values.size()) && p == packed.data() + ends[count]);
+    CHECK(std::equal(values.begin(), values.begin() + count, out.begin()));
+  }
+}
+
+void check_backend() {
+  check_known_crcs();
+  for (size_t size = 0; size <= 1000; ++size) check_crc_of_size(size);
+  for (const size_t streams : {3 * 4096, 2 * 3 * 4096 + 3 * 256 + 3 * 64}) {
+    for (size_t size = streams - 9; size <= streams + 9; ++size) check_crc_of_size(size);
+  }
+
+  Bytes too_long(80, 1);
+  std::fill_n(too_long.begin(), 10, 0x80);
+  for (size_t most = 1; most <= 10; ++most) {
+    for (size_t least = 1; least <= most; ++least) {
+      for (int round = 0; round < 20; ++round) {
+        for (const Bytes& tail : {Bytes(), Bytes(1 + round, 0xff), too_long})
+          check_varints(least, most, tail);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tfr
+
+int main() {
+  for (const tfr::Backend& each : tfr::backends()) {
+    std::puts(each.name);
+    std::fflush(stdout);
+    CHECK(tfr::select_backend(each.name) && tfr::backend.crc32c == each.crc32c);
+    tfr::check_backend();
+  }
+  CHECK(!tfr::select_backend("abacus"));
+}

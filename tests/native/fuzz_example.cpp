@@ -1,0 +1,174 @@
+// The decoder on every back end, and the well-formedness check, against a plain parser.
+#include <algorithm>
+
+#include "decoder.h"
+#include "numbers.h"
+#include "plain_example.h"
+#include "well_formed.h"
+
+namespace tfr {
+namespace {
+
+// seeds.py knows these, and the markup.
+const std::string kKeys[] = {"a", "", "8 bytes.", "a key of more than 16 bytes",
+                             "b key of more than 16 bytes"};
+constexpr u64 kCounts[] = {1, 1, 1, 2, 3, 4, 17, 600};
+enum Markup : u8 { kOpen1 = 0xf1, kOpen2, kOpen3, kClose, kRepeat, kLiteral };
+
+// Most mutations of raw protobuf break an enclosing length. Here fields are bracketed, and lengths worked
+// out.
+Bytes expand(Input& input, int depth = 0) {
+  Bytes bytes;
+  while (!input.empty()) {
+    const u8 byte = input.byte();
+    if (byte == kClose && depth > 0) break;
+    if (byte >= kOpen1 && byte <= kOpen3 && depth < 8) {
+      const Bytes content = expand(input, depth + 1);
+      bytes.push_back(static_cast<u8>(make_tag(byte - kOpen1 + 1)));
+      size_t size = content.size();
+      for (; size >= 0x80; size >>= 7) bytes.push_back(static_cast<u8>(size | 0x80));
+      bytes.push_back(static_cast<u8>(size));
+      bytes.insert(bytes.end(), content.begin(), content.end());
+    } else if (byte == kRepeat) {
+      const size_t period = 1 + input.below(16), times = input.byte();
+      if (period > bytes.size() || bytes.size() > 4096) continue;
+      for (size_t more = period * times; more > 0; --more) bytes.push_back(bytes[bytes.size() - period]);
+    } else {
+      bytes.push_back(byte == kLiteral ? input.byte() : byte);
+    }
+  }
+  return bytes;
+}
+
+u64 value_size(const Column& column) {
+  return column.content == Content::kStrings ? 16 : item_size(column.dtype);
+}
+
+// Any column that tfrecord/features.py could ask for.
+Column choose_column(Input& input) {
+  Column column{};
+  column.key = static_cast<u32>(input.below(std::size(kKeys)));
+  column.content = static_cast<Content>(input.below(4));
+  const u8 dtype = input.byte();
+  column.dtype = column.content == Content::kIntegers ? static_cast<Dtype>(dtype % 9)
+                 : column.content == Content::kFloats ? static_cast<Dtype>(9 + dtype % 3)
+                                                      : Dtype::kU8;
+  column.rule = static_cast<Rule>(input.below(3));
+  column.count = input.one_of(kCounts);
+  const u8 flags = input.byte();
+  column.sequence = flags & 1;
+  column.default_offset = flags & 2 ? 0 : kNone;
+  const bool dense = flags & 4 && !column.sequence && column.rule != Rule::kMultiple;
+  column.row_size = dense ? column.count * value_size(column) : 0;
+  if (column.sequence) column.key += std::size(kKeys);
+  return column;
+}
+
+struct Outcome {
+  u32 status = 0;
+  Bytes values, lengths, steps;
+
+  bool operator==(const Outcome& other) const {
+    return status == other.status &&
+           (status != 0 || (values == other.values && lengths == other.lengths && steps == other.steps));
+  }
+};
+
+constexpr u8 kDefaultByte = 0xdd;
+
+Outcome decode(const Decoder& decoder, const Column& column, const Bytes& record) {
+  Outcome outcome;
+  outcome.values.resize(column.row_size);
+  u8* const dense = outcome.values.data();
+  RaggedOutput ragged;
+  const i64 start = 0, size = static_cast<i64>(record.size());
+  decoder.decode({record.data(), &start, &size, 1}, &outcome.status, &dense, &ragged);
+  const auto bytes_of = [](const Growing& grown) { return Bytes(grown.data(), grown.data() + grown.size()); };
+  if (column.row_size != 0) return outcome;
+  return {outcome.status, bytes_of(ragged.values), bytes_of(ragged.lengths), bytes_of(ragged.steps)};
+}
+
+void append(Bytes& bytes, u64 value, u64 size = 8) {
+  for (; size > 0; --size, value >>= 8) bytes.push_back(static_cast<u8>(value));
+}
+
+bool fits(u64 value, Dtype dtype) {
+  if (dtype == Dtype::kBool) return value <= 1;
+  const bool is_signed = static_cast<int>(dtype) % 2 == 1;
+  const u64 bits = 8 * item_size(dtype);
+  if (bits == 64) return is_signed || value >> 63 == 0;
+  return (is_signed ? value + (1ull << (bits - 1)) : value) >> bits == 0;
+}
+
+Code expect_list(const Column& column, const plain::Feature& feature, const Bytes& record, Bytes& values) {
+  if (feature.kind == kNoKind) {
+    if (column.default_offset == kNone) return column.rule == Rule::kMultiple ? Code::kOk : Code::kMissing;
+    values.insert(values.end(), column.count * value_size(column), kDefaultByte);
+    return Code::kOk;
+  }
+  if (feature.kind != kind_of(column.content)) return Code::kWrongKind;
+  const bool raw = column.content == Content::kRaw;
+  if (raw && feature.strings.size() != 1) return Code::kWrongCount;
+  const u64 count = raw ? feature.strings[0].size() : feature.strings.size() + feature.numbers.size();
+  if (!count_fits(column, count)) return Code::kWrongCount;
+  for (u64 at = 0; at < (column.rule == Rule::kMultiple ? count : column.count); ++at) {
+    if (raw) {
+      values.push_back(feature.strings[0][at]);
+    } else if (column.content == Content::kStrings) {
+      append(values, reinterpret_cast<const u8*>(feature.strings[at].data()) - record.data());
+      append(values, feature.strings[at].size());
+    } else {
+      u64 value = feature.numbers[at];
+      if (column.content == Content::kIntegers && !fits(value, column.dtype)) return Code::kOutOfRange;
+      if (column.dtype == Dtype::kF16) value = float_to_half(static_cast<u32>(value));
+      if (column.dtype == Dtype::kF64) value = float_to_double(static_cast<u32>(value));
+      append(values, value, value_size(column));
+    }
+  }
+  return Code::kOk;
+}
+
+Outcome expect(const Column& column, const plain::Example& example, const Bytes& record) {
+  const auto& section = example.sections[column.sequence];
+  const auto entry = section.find(kKeys[column.key % std::size(kKeys)]);
+  const std::vector<plain::Feature> absent(!column.sequence);
+  const auto& steps = entry == section.end() ? absent : entry->second;
+  Outcome outcome;
+  for (const plain::Feature& feature : steps) {
+    const size_t before = outcome.values.size();
+    outcome.status = make_status(expect_list(column, feature, record, outcome.values));
+    if (outcome.status != 0) break;
+    if (column.row_size == 0) append(outcome.lengths, (outcome.values.size() - before) / value_size(column));
+  }
+  if (column.sequence) append(outcome.steps, steps.size());
+  return outcome;
+}
+
+}  // namespace
+
+void fuzz_example(Input input) {
+  const Column column = choose_column(input);
+  const Bytes payload = expand(input);
+  Bytes record(payload.size() + kFramingSize);  // no larger, so that ASan sees a read beyond it
+  std::copy(payload.begin(), payload.end(), record.begin() + kHeaderSize);
+
+  const plain::Example example({reinterpret_cast<const char*>(&record[kHeaderSize]), payload.size()});
+  const Bytes alone = payload;
+  CHECK(is_example(Span{alone.data(), alone.data() + alone.size()}) == example.well_formed);
+
+  std::vector<Decoder::Key> keys;
+  for (const u32 section : {kContext, kFeatureLists}) {
+    for (const std::string& key : kKeys) keys.emplace_back(section, key);
+  }
+  const Decoder decoder(keys, {column}, std::string(column.count * value_size(column), char(kDefaultByte)));
+  // Of a malformed payload the decoder reads only what it needs, so there the back ends need only agree.
+  backend = backends().back();
+  const Outcome expected =
+      example.well_formed ? expect(column, example, record) : decode(decoder, column, record);
+  for (const Backend& each : backends()) {
+    backend = each;
+    CHECK(decode(decoder, column, record) == expected);
+  }
+}
+
+}  // namespace tfr

@@ -1,0 +1,131 @@
+// However a file is read, by pieces, as a stream, or record by record, it must come out the same.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <tuple>
+
+#include "damage_program.h"
+#include "gather.h"
+#include "sources.h"
+#include "table.h"
+
+namespace tfr {
+namespace {
+
+auto essence(const Scan& scan) {
+  return std::tie(scan.records, scan.flaw_count, scan.saw_header, scan.first_crc, scan.last_crc);
+}
+
+auto essence(const Flaw& flaw) {
+  return std::tie(flaw.record, flaw.zeros, flaw.first.state, flaw.first.length);
+}
+
+void check_same(const Scan& expected, const Scan& found, u64 most_flaws) {
+  CHECK(boundaries_of(found, expected.size) == boundaries_of(expected, expected.size));
+  CHECK(essence(found) == essence(expected));
+  CHECK(found.flaws.size() == std::min(most_flaws, expected.flaw_count));
+  for (size_t at = 0; at < found.flaws.size(); ++at) {
+    CHECK(essence(found.flaws[at]) == essence(expected.flaws[at]));
+  }
+}
+
+Code expected_code(const Bytes& file, u64 offset, u64 size) {
+  if (offset + size > file.size()) return Code::kShortRead;
+  const u8* const record = &file[offset];
+  const u64 length = size - kFramingSize;
+  if (masked_crc(record, 8) != load<u32>(record + 8)) return Code::kLengthCrc;
+  if (load<u64>(record) != length) return Code::kLengthMismatch;
+  const u8* const payload = record + kHeaderSize;
+  return masked_crc(payload, length) == load<u32>(payload + length) ? Code::kOk : Code::kDataCrc;
+}
+
+// A pipe may lose intact records that it cannot go back to, but must pass no damaged one.
+void check_pipe(const Bytes& file, const ScanOptions& options, u64 look_back) {
+  StreamLike pipe(file, look_back);
+  const Scan found = scan(pipe, options);
+  const std::vector<u64> at = boundaries_of(found, file.size());
+  auto flaw = found.flaws.begin();
+  for (u64 record = 0; record < found.records; ++record) {
+    if (flaw != found.flaws.end() && flaw->record == record) {
+      ++flaw;
+    } else {
+      const Code code = expected_code(file, at[record], at[record + 1] - at[record]);
+      CHECK(code == Code::kOk || (code == Code::kDataCrc && !options.verify));
+    }
+  }
+}
+
+// Each bit of `skipped` leaves out some records, and each of `misfit` gives some a wrong size.
+void check_gather(const Bytes& file, int fd, const std::vector<u64>& boundaries, u8 skipped, u8 misfit) {
+  std::vector<i64> offsets, starts, sizes;
+  u64 total = 0;
+  for (size_t record = 0; record < boundaries.size(); ++record) {  // the last lies past the end
+    if (skipped >> record % 8 & 1) continue;
+    const u64 offset = boundaries[record], end = boundaries[std::min(record + 1, boundaries.size() - 1)];
+    offsets.push_back(offset);
+    starts.push_back(total);
+    total += sizes.emplace_back(std::max(kFramingSize, end - offset + (misfit >> record % 8 & 1)));
+  }
+  const size_t rows = sizes.size();
+  const std::vector<int> fds(rows, fd);
+  for (const bool check : {true, false}) {
+    Bytes buffer(total);
+    std::vector<u32> status(rows);
+    size_t failed_row;
+    gather({fds.data(), offsets.data(), starts.data(), sizes.data(), rows}, buffer.data(), check,
+           status.data(), failed_row);
+    for (size_t row = 0; row < rows; ++row) {
+      const Code code = expected_code(file, offsets[row], sizes[row]);
+      CHECK(status[row] == make_status(check || code == Code::kShortRead ? code : Code::kOk));
+      if (code == Code::kShortRead) continue;
+      CHECK(std::memcmp(&buffer[starts[row]], &file[offsets[row]], sizes[row]) == 0);
+      CHECK(check_record(&buffer[starts[row]], sizes[row]) == make_status(code));
+    }
+  }
+}
+
+}  // namespace
+
+void fuzz_framing(Input input) {
+  const Backend other_backend = input.one_of(backends());
+  const u64 depth = input.below(3), threads = 2 + input.below(3), piece_size = 1 + input.below(1 << 16);
+  const u64 piece_shift = input.below(16), most_flaws = input.byte(), look_back = input.below(1 << 16);
+  const u8 skipped = input.byte(), misfit = input.byte(), mark_step = input.byte();
+  const Bytes file = run_damage_program(input);
+  const int fd = memfd_create("fuzz", 0);
+  CHECK(fd >= 0 && write(fd, file.data(), file.size()) == static_cast<ssize_t>(file.size()));
+
+  backend = backends().front();
+  ScanOptions options;
+  options.keep_offsets = true;
+  FileLike plain(file);
+  const std::vector<u64> boundaries = boundaries_of(scan(plain, options), file.size());
+
+  options.verify = depth >= 1;
+  options.examples = depth >= 2;
+  const Scan expected = scan(plain, options);
+  CHECK(boundaries_of(expected, file.size()) == boundaries);
+
+  backend = other_backend;
+  check_pipe(file, options, look_back);
+  check_gather(file, fd, boundaries, skipped, misfit);
+
+  options.most_flaws = most_flaws;
+  StreamLike stream(file);
+  for (u64 mark = 0; mark <= file.size(); mark += 1 + mark_step + mark / 4) stream.marks.push_back(mark);
+  const Scan streamed = scan(stream, options);
+  check_same(expected, streamed, most_flaws);
+  CHECK(streamed.marked_records.size() == stream.marks.size());
+  for (size_t at = 0; at < stream.marks.size(); ++at) {
+    const auto after = std::upper_bound(boundaries.begin(), boundaries.end(), stream.marks[at]);
+    CHECK(streamed.marked_records[at] + 1 == static_cast<u64>(after - boundaries.begin()));
+  }
+
+  options.threads = static_cast<unsigned>(threads);
+  options.piece_size = std::max<u64>(piece_size >> piece_shift, 1 + file.size() / 512);
+  FileSource pieces(fd, file.size());
+  check_same(expected, scan(pieces, options), most_flaws);
+  close(fd);
+}
+
+}  // namespace tfr

@@ -1,0 +1,60 @@
+"""The fuzz target for both index parsers: whatever the bytes, they give an index or MalformedIndex."""
+
+import codecs
+import contextlib
+
+from tfrecord._native import crc32c
+from tfrecord.index import binary, text
+from tfrecord.index.binary import HEADER, SECTION, MalformedIndex
+
+
+def fuzz_index(data):
+    with contextlib.suppress(MalformedIndex):
+        if data.startswith(binary.MAGIC):
+            check_binary(resealed(data))
+        else:
+            check_text(data)
+    with contextlib.suppress(MalformedIndex):
+        check_binary(data)
+
+
+def resealed(data):
+    """With its size and checksums made right, so that a mutation reaches the code behind them."""
+    if len(data) < HEADER.size:
+        return data
+    image = bytearray(data)
+    magic, version, flags, _, count, _ = HEADER.unpack_from(image)
+    end = min(len(image), HEADER.size + count * SECTION.size)
+    for at in range(HEADER.size, end - SECTION.size + 1, SECTION.size):
+        tag, _, offset, size = SECTION.unpack_from(image, at)
+        SECTION.pack_into(image, at, tag, crc32c(image[offset : offset + size + -size % 8]), offset, size)
+    header = HEADER.pack(magic, version, flags, len(image), count, 0)[:-4]
+    return header + crc32c(header + image[HEADER.size : end]).to_bytes(4, "little") + image[HEADER.size :]
+
+
+def check_binary(image):
+    index = binary.BinaryIndex(image)
+    files = [index.file(number, name) for number, name in enumerate(index.names)]
+    assert sum(file.records + 1 for file in files) == len(index.slots)
+    assert index.damaged_files == {number for number, file in enumerate(files) if file.damage}
+    for name, number in zip(index.names, index.numbers_of([f"/{name}" for name in index.names]), strict=True):
+        assert number is not None, name
+    for file in files:
+        assert len(list(text.intact_entries(file))) == file.intact
+    again = binary.BinaryIndex(b"".join(binary.encode(files, index.root, index.names)))
+    assert [again.file(number, name) for number, name in enumerate(again.names)] == files
+    index.check_offsets()
+
+
+def check_text(data):
+    entries = entries_of(data)
+    assert all(offset >= 0 and size >= 16 for offset, size in entries)
+    assert entries_of(b"".join(text.encode(entries))) == entries
+    if b"\0" not in data and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # The comment takes the parser off its quick way.
+        assert entries_of(data + b"\n#") == entries
+
+
+def entries_of(data):
+    index = text.parse(data)
+    return list(zip(index.offsets, index.sizes, strict=True))

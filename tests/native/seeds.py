@@ -1,0 +1,102 @@
+"""Inputs for the fuzz targets: the tests replay them, and tools/fuzz starts from them."""
+
+import random
+from array import array
+from itertools import accumulate
+from pathlib import Path
+
+from tests.support.wire import tag, varint
+from tfrecord.errors import Damage
+from tfrecord.index import binary
+from tfrecord.index.entry import FileIndex
+
+FINDINGS = Path(__file__).parent / "findings"
+
+# As in fuzz_example.cpp.
+KEYS = (b"a", b"", b"8 bytes.", b"a key of more than 16 bytes", b"b key of more than 16 bytes")
+OPEN, CLOSE, REPEAT, LITERAL = 0xF0, b"\xf4", b"\xf5", b"\xf6"
+
+
+def write(target, folder, count):
+    """Writes `count` seeded inputs, and returns their paths with those of the target's past findings."""
+    make, rng = MAKERS[target], random.Random(target)
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"seed-{number}" for number in range(count)]
+    for path in paths:
+        path.write_bytes(make(rng))
+    return sorted(FINDINGS.glob(f"{target}-*")) + paths
+
+
+def damage_program(rng):
+    """Any bytes are a program. 255, in the right place, asks for a large file."""
+    return bytes(rng.choice((255, *rng.randbytes(24))) for _ in range(rng.randrange(200)))
+
+
+def example(rng):
+    """A column, and a payload in bracketed form that mostly suits it."""
+    key, content, sequence = rng.randrange(len(KEYS)), rng.randrange(4), rng.random() < 0.3
+    column = bytes([key, content, *rng.randbytes(3), rng.randrange(4) << 1 | sequence])
+
+    def literal(data):
+        return b"".join(LITERAL * (byte > OPEN) + bytes([byte]) for byte in data)
+
+    def field(number, *parts):
+        unknown = (tag(9, 0) + b"\1", tag(9, 3) + tag(1, 5) + b"1234" + tag(9, 4), rng.randbytes(2))
+        extra = literal(rng.choice(unknown)) if rng.random() < 0.03 else b""
+        return bytes([OPEN + number]) + b"".join(parts) + extra + CLOSE
+
+    def few(make):
+        return b"".join(make() for _ in range(rng.choice((0, 1, 1, 1, 1, 1, 2, 3))))
+
+    def run(kind):
+        bits, count = rng.choice((1, 7, 8, 15, 31, 32, 64)), rng.choice((1, 1, 1, 2, 3, 4, 17, 68))
+        if kind == 3:
+            values = [varint(rng.getrandbits(bits) - (rng.random() < 0.05) * 128) for _ in range(count)]
+        else:
+            values = [rng.randbytes(4 if kind == 2 else 1) for _ in range(count)]
+        if kind != 1 and rng.random() < 0.1:
+            return literal(b"".join(tag(1, 0 if kind == 3 else 5) + value for value in values))
+        repeat = REPEAT + bytes([len(values[-1]) - 1, 255]) if rng.random() < 0.1 else b""
+        return field(1, literal(b"".join(values)), repeat * 3)
+
+    def feature():
+        kind = (3, 2, 1, 1)[content] if rng.random() < 0.9 else rng.randint(1, 3)
+        return field(kind, few(lambda: run(kind)))
+
+    def value():
+        return field(2, few(lambda: field(1, feature())) if sequence else few(feature))
+
+    def entry():
+        name = KEYS[key] if rng.random() < 0.8 else rng.choice((*KEYS, "é€😀".encode(), b"\xed\xa0\x80"))
+        return field(1, field(1, literal(name)), few(value))
+
+    return column + field(1 + sequence, entry(), few(entry))
+
+
+def index(rng):
+    data = bytearray(binary_index(rng) if rng.random() < 0.6 else text_index(rng))
+    for _ in range(rng.randrange(3) if data else 0):
+        data[rng.randrange(len(data))] = rng.choice((0, 1, 255, *b" -\n#", rng.randrange(256)))
+    return bytes(data)
+
+
+def binary_index(rng):
+    names = rng.sample(["a", "b/a", "c/b/a", "é"], rng.randint(1, 3))
+    files = []
+    for name in names:
+        at = array("Q", accumulate((rng.randint(16, 99) for _ in range(rng.randrange(4))), initial=0))
+        damaged = [record for record in range(len(at) - 1) if rng.random() < 0.4]
+        damage = [Damage(name, rng.choice(binary.KINDS), at[n], at[n + 1], n, "why") for n in damaged]
+        codec = rng.choice(binary.CODECS)
+        files.append(FileIndex(name, at[-1], at[-1], codec, True, 1, 2, 3, 4, memoryview(at), damage))
+    return b"".join(binary.encode(files, "..", names))
+
+
+def text_index(rng):
+    gap, end = rng.choice((" ", " ", "\t", ", ")), rng.choice(("\n", "\n", "\r\n", " # note\n\n"))
+    first = rng.choice((0, 2**32 - 40, 10**18 - 50))
+    lines = "".join(f"{first + 20 * number}{gap}20{end}" for number in range(rng.randrange(5)))
+    return lines.encode(rng.choice(("utf-8", "utf-8", "utf-8-sig", "utf-16", "utf-16-be")))
+
+
+MAKERS = {"framing": damage_program, "recovery": damage_program, "example": example, "index": index}
