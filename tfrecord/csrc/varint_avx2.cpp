@@ -47,7 +47,10 @@ inline u64 top_bits32(const u8* p) {
 inline void store4(i64* out, __m256i values) { _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), values); }
 
 inline void widen16(const u8* p, i64* out) {
-  for (int at = 0; at < 16; at += 4) store4(out + at, _mm256_cvtepu8_epi64(_mm_loadu_si32(p + at)));
+  for (int at = 0; at < 16; at += 4) {
+    // Not _mm_loadu_si32, which older compilers lack.
+    store4(out + at, _mm256_cvtepu8_epi64(_mm_cvtsi32_si128(load<int>(p + at))));
+  }
 }
 
 inline void spread4(const u8* p, u32 window, i64* out) {
