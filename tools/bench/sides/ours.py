@@ -1,0 +1,105 @@
+"""This project's Python interface."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.worker import Job, row_checksums
+from bench.workloads import WORKLOADS
+from tfrecord import Dataset, Fixed, Loader, Ragged, build_index, validate
+
+PACKAGES = ("tfrecord", "numpy", "zlib-ng", "zlib_ng", "nvidia-dali", "moto")
+
+
+def index(path: str) -> Job:
+    return Job(
+        lambda: [build_index(path)], lambda built: np.stack([built.offsets, built.sizes], 1).ravel().tolist()
+    )
+
+
+def check(path: str) -> Job:
+    return Job(lambda: [validate(path)], lambda report: [report.records, report.damage_count])
+
+
+def decode(path: str, workload: str, storage_options: dict[str, Any] | None = None, **options: Any) -> Job:
+    loader = _loader(path, workload, storage_options, **options)
+    return Job(lambda: loader, _checksums)
+
+
+def decode_shards(path: str, workload: str, shards: int, **options: Any) -> Job:
+    loaders = [_loader(path, workload, shard_id=n, num_shards=shards, **options) for n in range(shards)]
+    return Job(lambda: chain(*loaders), _checksums)
+
+
+def decode_slowly(path: str, workload: str, **options: Any) -> Job:
+    """A consumer that stalls at first, so that the Loader fills up."""
+    loader = _loader(path, workload, **options)
+
+    def run() -> Iterator[Any]:
+        for step, batch in enumerate(loader):
+            time.sleep(0.05 if step < 8 else 0)
+            yield batch
+
+    return Job(run)
+
+
+def first_batch(path: str, index: str, threads: int) -> Job:
+    def run() -> Iterator[Any]:
+        dataset = Dataset(path, {"label": Fixed("int64")}, index=index)
+        with Loader(dataset, 256, shuffle=True, threads=threads) as loader:
+            yield next(iter(loader))
+
+    return Job(run)
+
+
+def through_dali(path: str, workload: str, threads: int, exec_dynamic: bool) -> Job:
+    from nvidia.dali import pipeline_def
+
+    from bench.sides.dali import checksums
+    from tfrecord.dali import external_source
+
+    loader, batch_size = _loader(path, workload, threads=threads), WORKLOADS[workload].batch_size
+
+    @pipeline_def(batch_size=batch_size, num_threads=threads, device_id=None, exec_dynamic=exec_dynamic)
+    def graph() -> Any:
+        return tuple(external_source(loader).values())
+
+    pipe = graph()
+    pipe.build()
+
+    def run() -> Iterator[Any]:
+        try:
+            while True:
+                yield pipe.run()
+        except StopIteration:
+            pipe.reset()
+
+    return Job(run, checksums)
+
+
+def upload(path: str, bucket: str, storage_options: dict[str, Any]) -> Job:
+    from s3fs import S3FileSystem
+
+    store = S3FileSystem(**storage_options)
+    store.mkdir(bucket)
+    store.pipe({f"{bucket}/{file.name}": file.read_bytes() for file in Path(path).iterdir()})
+    return Job(list)
+
+
+def _loader(
+    path: str, workload: str, storage_options: dict[str, Any] | None = None, **options: Any
+) -> Loader:
+    spec = WORKLOADS[workload]
+    return Loader(Dataset(path, spec.features, storage_options=storage_options), spec.batch_size, **options)
+
+
+def _checksums(batch: dict[str, Any]) -> list[int]:
+    return row_checksums(
+        output if isinstance(output, Ragged) else output.reshape(len(output), -1) for output in batch.values()
+    )

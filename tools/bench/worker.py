@@ -1,0 +1,109 @@
+"""Runs one side's jobs on request, a JSON line each way. It must start in any peer's environment."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import sys
+import time
+import traceback
+import zlib
+from collections.abc import Callable, Iterable
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Job(NamedTuple):
+    """Making one is not timed. A pass calls `run` and takes all its items."""
+
+    run: Callable[[], Iterable[Any]]
+    values: Callable[[Any], Iterable[int]] = list  # what the two sides must agree on, for one item
+
+
+def row_checksums(columns: Iterable[Iterable[Any]]) -> list[int]:
+    """For each record of a batch, the CRC-32 of the bytes of all its outputs."""
+    checksums = []
+    for row in zip(*columns, strict=True):
+        checksum = 0
+        for value in row:
+            checksum = zlib.crc32(value, checksum)
+        checksums.append(checksum)
+    return checksums
+
+
+def values(make: Callable[[], Job]) -> list[int]:
+    job = make()
+    return [value for item in job.run() for value in job.values(item)]
+
+
+def passes(make: Callable[[], Job], least: int, seconds: float) -> list[dict[str, float]]:
+    """Passes follow each other without a pause, so that no side prefetches off the clock."""
+    job, done = make(), []
+    while len(done) < least or sum(each["seconds"] for each in done) < seconds:
+        done.append(_one_pass(job))
+    return done
+
+
+def cold_pass(make: Callable[[], Job], path: str) -> dict[str, float]:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())  # dirty pages would stay
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = _counter("io", "read_bytes")
+    return {**_one_pass(make()), "disk_bytes": _counter("io", "read_bytes") - before}
+
+
+def footprint(make: Callable[[], Job]) -> dict[str, float]:
+    """For a fresh process. `ru_maxrss` would not do, since it starts at the parent's peak."""
+    before = _counter("status", "VmRSS") * 1024
+    job = make()
+    unmapped: list[int] = []  # the peak counts pages of mapped files too, which the kernel can take back
+    cost = _one_pass(Job(lambda: (unmapped.append(_counter("status", "RssAnon")) for _ in job.run())))
+    peak = _counter("status", "VmHWM") * 1024
+    return {**cost, "peak": peak, "added": peak - before, "unmapped": max(unmapped, default=0) * 1024}
+
+
+def bytes_read(make: Callable[[], Job]) -> int:
+    job = make()
+    before = _counter("io", "rchar")
+    _one_pass(job)
+    return _counter("io", "rchar") - before
+
+
+def _one_pass(job: Job) -> dict[str, float]:
+    began, cpu = time.perf_counter(), time.process_time()
+    for _ in job.run():
+        pass
+    return {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
+
+
+def _counter(file: str, name: str) -> int:
+    fields = dict(line.split(":", 1) for line in Path("/proc/self", file).read_text().splitlines())
+    return int(fields[name].split()[0])
+
+
+def _answer(side: Any, request: dict[str, Any]) -> Any:
+    if request["measure"] == "versions":
+        installed = {each.name: each.version for each in metadata.distributions()}
+        return {name: version for name, version in installed.items() if name.startswith(side.PACKAGES)}
+    measures = {each.__name__: each for each in (values, passes, cold_pass, footprint, bytes_read)}
+    measure = measures[request["measure"]]
+    return measure(lambda: getattr(side, request["job"])(**request["arguments"]), **request["options"])
+
+
+def serve(side_name: str) -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # jobs print too
+    side = import_module(f"bench.sides.{side_name}")
+    for line in sys.stdin:
+        try:
+            answer = {"result": _answer(side, json.loads(line))}
+        except Exception:
+            answer = {"error": traceback.format_exc()}
+        gc.collect()  # a finished job's threads and mappings must not touch the next measurement
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
