@@ -207,7 +207,7 @@ class Raw(Spec):
 
     def _compile_with_stored_shape(self, table: Table, key: str, shape_key: str) -> Assemble:
         dtype = np.dtype(self.dtype)
-        shape_output = table.add_ragged(_numbers(shape_key, np.int64, Rule.MULTIPLE, (), None))
+        shape_output = table.add_ragged(replace(VarLen(np.int64)._column(shape_key), for_host=True))
         misfit = len(table.columns) << 8 | Code.WRONG_COUNT
         expectation = f"one string of {dtype.name} values in the shape that {shape_key!r} gives"
         output = table.add_ragged(Column(key, Content.RAW, Rule.MULTIPLE, 1, expectation=expectation))

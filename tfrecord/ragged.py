@@ -53,15 +53,22 @@ class Ragged:
         """One array, with each row filled up to `length`, or to the longest. A longer row is cut."""
         if length is not None and length < 0:
             raise ValueError(f"length must not be negative, but is {length}")
-        values = self.values
-        lengths = self._bounds[1:] - self._bounds[:-1]
-        longest = int(lengths.max(initial=0))
-        shape = list(np.max(self._shapes, axis=0)) if self._shapes else [longest, *values.shape[1:]]
+        if not self._shapes:
+            shape = [int(np.diff(self._bounds).max(initial=0)), *self._values.shape[1:]]
+        elif len(ranks := set(map(len, self._shapes))) == 1:
+            shape = np.max(self._shapes, axis=0).tolist()
+        else:
+            raise ValueError(f"rows that differ in rank, here {sorted(ranks)}, cannot be padded to one shape")
         if length is not None:
-            shape[:1] = [length]
-        padded = np.full_like(values, fill, shape=(len(self), *shape))
+            shape[:1] = [operator.index(length)]
+        return self._padded(fill, (len(self), *shape))
+
+    def _padded(self, fill: Any, shape: tuple[int, ...]) -> Array:
+        return self._copy_rows(np.full(shape, fill, self._values.dtype))
+
+    def _copy_rows(self, padded: Array) -> Array:
         for number, row in enumerate(self):
-            kept = row if length is None else row.reshape(row.shape or 1)[:length]
+            kept = row.reshape(row.shape or (1,))[: padded.shape[1]] if padded.ndim > 1 else row
             padded[(number, *map(slice, kept.shape))] = kept
         return padded
 

@@ -45,6 +45,7 @@ class Column:
     default: bytes | None = None
     sequence: bool = False
     expectation: str = ""  # replaces the rule in error messages
+    for_host: bool = False  # assembling reads the values, so a GPU decoder brings them back
 
     @property
     def section(self) -> int:
@@ -63,7 +64,7 @@ class Dense(NamedTuple):
 class Lists(NamedTuple):
     """A ragged column as a decoder leaves it."""
 
-    values: Array  # bytes, on the decoder's device
+    values: Array  # bytes, on the decoder's device unless the column is `for_host`
     lengths: Integers  # of each list: a record's, or a step's
     steps: Integers  # of each record, in a sequence column
 

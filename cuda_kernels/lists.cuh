@@ -1,0 +1,142 @@
+// Writes one column of one record, by the rules of ListWriter in tfrecord/csrc/decoder.cpp.
+//
+// Every member of the team walks the same bytes and so takes the same branches, which is what makes the
+// full-warp votes below sound. They part ways only inside a run of values.
+#pragma once
+
+#include "numbers.h"
+#include "threads.cuh"
+
+namespace tfr {
+
+// With `kWarps` the team is whole warps, and exactly one for integers; without, it is one thread.
+template <bool kWarps>
+class ColumnWriter {
+ public:
+  // Without `out`, it only checks and counts.
+  TFR_SHARED ColumnWriter(const Column& column, const u8* defaults, Team team, u8* out)
+      : column_(column), defaults_(defaults), team_(team), out_(out) {}
+
+  TFR_SHARED Code write(Message message) {
+    if (!kWarps || !column_.sequence) return write_list(message);
+    Code code = Code::kOk;
+    const bool sound = for_each_step(message, [&](Message step) {
+      code = write_list(step);
+      return code == Code::kOk;
+    });
+    return sound || code != Code::kOk ? code : Code::kBadExample;
+  }
+
+  TFR_SHARED u64 written() const { return written_; }
+
+  static TFR_SHARED u32 value_size(const Column& column) {
+    return column.content == Content::kRaw ? 1 : item_size(column.dtype);
+  }
+
+ private:
+  TFR_SHARED Code write_list(Message feature) {
+    Values values;
+    if (!read_values(feature, values)) return Code::kBadExample;
+    seen_ = 0;
+    if (values.kind == kNoKind) return write_absent();
+    if (values.kind != kind_of(column_.content)) return Code::kWrongKind;
+    u32 runs = 0;
+    const bool sound = for_each_run(values, [&](Span run) {
+      ++runs;
+      return write_run(run);
+    });
+    if (!sound) return Code::kBadExample;
+    if (!count_fits(column_, seen_) || (column_.content == Content::kRaw && runs != 1)) {
+      return Code::kWrongCount;
+    }
+    written_ += seen_;
+    return any(out_of_range_) ? Code::kOutOfRange : Code::kOk;
+  }
+
+  TFR_SHARED Code write_absent() {
+    if (column_.default_offset == kNone) return column_.rule == Rule::kMultiple ? Code::kOk : Code::kMissing;
+    if (out_)
+      copy_bytes(team_, place(0), defaults_ + column_.default_offset, column_.count * value_size(column_));
+    written_ += column_.count;
+    return Code::kOk;
+  }
+
+  TFR_SHARED bool write_run(Span run) {
+    if (column_.content == Content::kIntegers) return kWarps ? share_integers(run) : write_integers(run);
+    const bool raw = column_.content == Content::kRaw;
+    const u32 count = static_cast<u32>(raw ? run.size() : run.size() / 4);
+    const u64 kept = out_ ? smaller(count, room()) : 0;
+    if (kWarps && kept != 0 && (raw || column_.dtype == Dtype::kF32)) {
+      copy_bytes(team_, place(0), run.begin, kept * value_size(column_));
+    } else {
+#pragma unroll 1
+      for (u64 i = team_.member; i < kept; i += team_.size) write_float(i, load_word(run.begin + 4 * i));
+    }
+    seen_ += count;
+    return true;
+  }
+
+  TFR_SHARED bool write_integers(Span run) {
+    for (const u8* p = run.begin; p != run.end; ++seen_) {
+      u64 value;
+      if (!read_varint(p, run.end, value)) return false;
+      write_integer(0, value);
+    }
+    return true;
+  }
+
+  // A window of 32 bytes starts where a value does. Each lane that holds a value's last byte decodes that
+  // value, and the last bytes in lower lanes say where it starts and which slot it takes.
+  TFR_SHARED bool share_integers(Span run) {
+    const u32 lane = lane_number();
+    bool malformed = false;
+    for (const u8* window = run.begin; window != run.end;) {
+      const bool is_last = lane < run.end - window && window[lane] < 0x80;
+      const u32 last_bytes = __ballot_sync(kAllLanes, is_last);
+      if (last_bytes == 0) return false;
+      if (is_last) {
+        const u32 earlier = last_bytes & ((1u << lane) - 1);
+        const u8* p = window + (kWarpSize - __clz(earlier));
+        u64 value;
+        malformed |= !read_varint(p, run.end, value);
+        write_integer(__popc(earlier), value);
+      }
+      seen_ += __popc(last_bytes);
+      window += kWarpSize - __clz(last_bytes);
+    }
+    return !__any_sync(kAllLanes, malformed);
+  }
+
+  TFR_SHARED void write_integer(u32 ahead, u64 value) {
+    if (ahead >= room()) return;
+    const Limits limits = limits_of(column_.dtype);
+    out_of_range_ |= static_cast<i64>(value) < limits.least || static_cast<i64>(value) > limits.greatest;
+    if (out_) store_item(place(ahead), value_size(column_), value);
+  }
+
+  TFR_SHARED void write_float(u64 ahead, u32 bits) {
+    u64 value = bits;
+    if (column_.dtype == Dtype::kF16) value = float_to_half(bits);
+    if (column_.dtype == Dtype::kF64) value = float_to_double(bits);
+    store_item(place(ahead), value_size(column_), value);
+  }
+
+  // Values that find no room are still parsed, because malformed bytes outrank a wrong count.
+  TFR_SHARED u64 room() const {
+    return column_.rule == Rule::kMultiple ? ~0ull : column_.count - smaller(seen_, column_.count);
+  }
+
+  TFR_SHARED u8* place(u64 ahead) const { return out_ + (written_ + seen_ + ahead) * value_size(column_); }
+
+  static TFR_SHARED bool any(bool mine) { return kWarps ? __any_sync(kAllLanes, mine) : mine; }
+
+  const Column column_;
+  const u8* const defaults_;
+  const Team team_;
+  u8* const out_;
+  u64 written_ = 0;            // values of earlier lists
+  u32 seen_ = 0;               // values of this list
+  bool out_of_range_ = false;  // among this thread's values
+};
+
+}  // namespace tfr
