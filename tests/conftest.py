@@ -36,3 +36,40 @@ def corpus():
         pytest.skip("no corpus of real files; set TFRECORD_CORPUS to one")
     entries = json.loads((CORPUS / "manifest.json").read_text())
     return {entry["file"]: {**entry, "path": CORPUS / entry["file"]} for entry in entries}
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in the test's folder."""
+    from tests.support.commands import Ran
+    from tfrecord.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Ran(status, *capsys.readouterr())
+
+    return run
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        from tfrecord import _native
+
+        metafunc.parametrize("backend", _native.backends(), indirect=True)
+
+
+@pytest.fixture
+def backend(request):
+    """Runs the test with each instruction set that this processor has."""
+    from tfrecord import _native
+
+    usual = _native.backend()
+    _native.use_backend(request.param)
+    yield request.param
+    _native.use_backend(usual)

@@ -193,6 +193,7 @@ class BinaryIndex:
     def _read_damage(self) -> dict[int, list[tuple[DamageKind, int, int, int, str]]]:
         section, at = self._section(b"DAMG"), 0
         damage: dict[int, list[tuple[DamageKind, int, int, int, str]]] = {}
+        next_record: dict[int, int] = {}
         while at < len(section):
             try:
                 file, record, offset, end, kind, size = DAMAGE.unpack_from(section, at)
@@ -201,6 +202,9 @@ class BinaryIndex:
                 raise MalformedIndex("has an impossible damage table") from None
             at += DAMAGE.size + size
             inside = offset <= end <= data_size and record + (end > offset) <= records
+            if end > offset:
+                inside &= record >= next_record.get(file, 0)
+                next_record[file] = record + 1
             if not inside or kind >= len(KINDS) or at > len(section):
                 raise MalformedIndex("has an impossible damage table")
             message = bytes(section[at - size : at]).decode(errors="replace")

@@ -52,7 +52,7 @@ def compare(indexed: FileIndex, index_path: str, actual: FileIndex) -> Damage | 
         first = new_damage[0]
         message = f"the data file is at fault: it has changed since {index_path} was built"
         return replace(first, kind="index_mismatch", message=f"{message} ({first.kind}): {first.message}")
-    if actual.stored_size < indexed.stored_size and record == actual.records and (same_start or not record):
+    if actual.data_size < indexed.data_size and record == actual.records and (same_start or not record):
         message = f"the data file is at fault: {index_path} describes {sizes}, and it is cut to {now}"
         cure = "Fetch the file again or, if that was meant, run `tfrecord index --force` on it"
         return Damage(actual.path, "index_mismatch", *where, f"{message}. {cure}")
@@ -66,8 +66,11 @@ def compare(indexed: FileIndex, index_path: str, actual: FileIndex) -> Damage | 
 
 
 def _same_records(indexed: FileIndex, actual: FileIndex) -> bool:
-    if indexed.codec != actual.codec:
+    if (indexed.codec, indexed.data_size) != (actual.codec, actual.data_size):
         return False
+    faults = (each for each in actual.damage if each.kind == "compression" and each.offset < actual.data_size)
+    if any(fault not in indexed.damage for fault in faults):
+        return False  # whole records may have gone with it
     if not actual.damage:
         same = indexed.fingerprint == actual.fingerprint and indexed.signature == actual.signature
         return same and not indexed.damage and indexed.boundaries == actual.boundaries

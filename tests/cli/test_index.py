@@ -1,0 +1,121 @@
+import gzip
+import os
+from pathlib import Path
+
+import pytest
+
+import tfrecord
+from tests.support import files
+from tests.support.commands import python
+
+PAYLOADS = [b"one", b"two", b"three"]
+
+
+@pytest.fixture(autouse=True)
+def data(cli):
+    for name in ("a.tfrecord", "b.tfrecord"):
+        files.write(name, PAYLOADS)
+
+
+def indexes():
+    return sorted(str(path) for path in Path().rglob("*") if path.is_file() and path.suffix != ".tfrecord")
+
+
+def test_names_and_json(cli):
+    ran = cli("index", "--json", "b.tfrecord", "a.tfrecord")
+    clean = {"ok": True, "records": 3, "compression": "none", "error": None, "damage_count": 0, "damage": []}
+    assert (ran.status, ran.lines) == (0, [{"path": "b.tfrecord", **clean}, {"path": "a.tfrecord", **clean}])
+    cli("index", ".", "--format", "dali", "--index-dir", "new/folder")
+    assert indexes() == [
+        "a.tfrecord.tfidx",
+        "b.tfrecord.tfidx",
+        "new/folder/a.tfrecord.idx",
+        "new/folder/b.tfrecord.idx",
+    ]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["a.tfrecord"],
+        ["a.tfrecord", "--format=dali"],
+        ["a.tfrecord", "--verify"],
+        ["a.tfrecord", "b.tfrecord"],
+    ],
+)
+def test_a_current_index_is_left_alone_unless_forced(cli, arguments):
+    def inode_after(*more):
+        assert cli("index", *arguments, "-o", "index", *more).status == 0
+        return os.stat("index").st_ino
+
+    first = inode_after()
+    assert inode_after() == first
+    assert inode_after("--force") != first
+    files.write("a.tfrecord", [b"changed"])
+    inode_after()
+    assert tfrecord.Index.load("index").sizes[0] == 23
+
+
+def test_damage_gets_no_index_unless_it_is_skipped(cli):
+    files.flip("a.tfrecord", 19 + 13)
+    assert cli("index", "--verify", ".").status == 1
+    assert indexes() == ["b.tfrecord.tfidx"]
+    assert cli("index", "--verify", ".", "-o", "set.tfidx").status == 1
+    assert indexes() == ["b.tfrecord.tfidx"]
+    assert cli("index", "a.tfrecord").status == 0  # it checks length CRCs only
+
+    for more in ([], ["--format", "dali"], ["b.tfrecord", "-o", "set.tfidx"]):
+        ran = cli("index", "--json", "--skip-damaged", "a.tfrecord", *more)
+        assert (ran.status, ran.damage, ran.lines[0]["records"]) == (1, [("data_crc", 19)], 2)
+    assert Path("a.tfrecord.idx").read_text() == "0 19\n38 21\n"
+    assert [damage.offset for damage in tfrecord.Index.load("set.tfidx").damage] == [19]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["a.tfrecord", "-o", "a.tfrecord"], "overwrite"),
+        (["a.tfrecord", "-o", "link"], "overwrite"),
+        (["-o", "a.tfrecord", "b.tfrecord"], "overwrite"),
+        (["a.tfrecord", "b.tfrecord", "-o", "./b.tfrecord"], "overwrite"),
+        (["a.tfrecord", "b.tfrecord", "-o", "x", "--format", "dali"], "describes one file"),
+        (["a.tfrecord", "sub/a.tfrecord", "--index-dir", "x"], "would share the index"),
+        (["sub/a.tfrecord", "--format", "dali"], "tfrecord repair sub/a.tfrecord"),
+        (["a.tfrecord", "-o", "absent/index"], "absent/index: No such file"),
+    ],
+)
+def test_refusals(cli, arguments, words):
+    os.symlink("a.tfrecord", "link")
+    os.mkdir("sub")
+    files.write("sub/a.tfrecord", PAYLOADS, gzip.compress)
+    ran = cli("index", *arguments)
+    assert (ran.status, indexes()) == (2, ["link"])
+    assert words in ran.err
+    assert list(tfrecord.Dataset(["a.tfrecord", "b.tfrecord"])) == PAYLOADS * 2
+
+
+def test_a_read_only_folder_names_the_cure(tmp_path):
+    code = """if True:
+        import contextlib, os, sys, tfrecord.cli, tfrecord.cli.index
+        from tfrecord.storage.local import LocalStore
+        tfrecord.cli.parser().parse_args(["index"])
+        LocalStore.resolve = lambda self, path: path  # the folders above this one are closed to others
+        os.chmod(".", 0o555)
+        if os.getuid() == 0:  # who may write anywhere
+            os.setuid(65534)
+        with contextlib.redirect_stderr(sys.stdout):
+            print(tfrecord.cli.main(["index", "a.tfrecord"]))
+    """
+    message, status = python(code).splitlines()
+    tmp_path.chmod(0o755)
+    assert status == "2"
+    assert "--index-dir" in message
+
+
+@pytest.mark.parametrize("arguments", ["'index', '--force', 'a.tfrecord'", "'repair', 'a.tfrecord', 'copy'"])
+def test_a_full_disk_leaves_the_old_file_or_none(cli, arguments):
+    cli("index", "a.tfrecord")
+    before = Path("a.tfrecord.tfidx").read_bytes()
+    code = "import resource, tfrecord.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (30, 30)); "
+    assert python(f"{code}print(tfrecord.cli.main([{arguments}]))") == "2\n"
+    assert (indexes(), Path("a.tfrecord.tfidx").read_bytes()) == (["a.tfrecord.tfidx"], before)

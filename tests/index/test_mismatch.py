@@ -1,0 +1,151 @@
+"""An index and its data disagree: say which is at fault, and never return wrong bytes."""
+
+import gzip
+import os
+
+import pytest
+
+from tests.support import files, wire
+from tests.support.files import spans
+from tfrecord import DamageError, Dataset, build_index
+from tfrecord.index import files as index_files
+
+PAYLOADS = wire.numbered(3000)
+AT = files.boundaries(PAYLOADS)
+INDEX, DATA = "the index is at fault", "the data file is at fault"
+
+
+@pytest.fixture
+def data(tmp_path):
+    return files.write(tmp_path / "data", PAYLOADS)
+
+
+@pytest.fixture
+def index(data):
+    build_index(data).save(data.with_name("the.index"))
+    return data.with_name("the.index")
+
+
+def complaints(cli, data, index):
+    """What reading says, and what `validate --index` says."""
+    with pytest.raises(DamageError) as raised:
+        list(Dataset(data, index=index, on_damage="skip"))
+    damage = raised.value.damage
+    assert (damage.kind, damage.path) == ("index_mismatch", str(data))
+    ran = cli("validate", "--json", data, "--index", index)
+    assert ran.status == 1
+    messages = [
+        damage.message,
+        next(d["message"] for d in ran.lines[0]["damage"] if d["kind"] == "index_mismatch"),
+    ]
+    assert all(str(index) in message for message in messages)
+    return messages
+
+
+def swap_two_in_an_unsampled_place(payloads):
+    return [*payloads[:500], payloads[501], payloads[500], *payloads[502:]]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (files.framed(wire.numbered(2500, 7)), [INDEX, "another file", "tfrecord index --force"]),
+        (files.framed(PAYLOADS[::-1]), [INDEX, "same size"]),
+        (files.framed(each.replace(b"x", b"y") for each in PAYLOADS), [INDEX, "same size"]),
+        (files.framed(swap_two_in_an_unsampled_place(PAYLOADS)), [INDEX]),
+        (files.framed([*PAYLOADS, b"more"]), [INDEX, "appended"]),
+        (gzip.compress(files.framed(PAYLOADS)), [INDEX]),
+        (files.framed(PAYLOADS[:2000]), [DATA, "cut", "Fetch the file again"]),
+        (files.framed(PAYLOADS)[:-3], [DATA, "truncated"]),
+        (b"", [DATA, "cut"]),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_the_data_changed_under_a_binary_index(cli, data, index, content, words):
+    data.write_bytes(content)
+    for message in complaints(cli, data, index):
+        assert all(word in message for word in words), message
+
+
+@pytest.mark.parametrize("record", [0, 500, 2999], ids=["first", "unsampled", "last"])
+@pytest.mark.parametrize(("within", "kind"), [(2, "length_crc"), (15, "data_crc"), (-1, "data_crc")])
+@pytest.mark.parametrize("format", ["binary", "dali"])
+def test_a_flipped_bit_in_the_data_is_not_blamed_on_the_index(cli, data, index, record, within, kind, format):
+    build_index(data).save(index, format=format)
+    files.flip(data, AT[record + (within < 0)] + within)
+    ds = Dataset(data, index=index, on_damage="skip")
+    assert list(ds) == PAYLOADS[:record] + PAYLOADS[record + 1 :]
+    assert spans(ds.damage) == [(kind, AT[record], AT[record + 1], record)]
+    assert cli("validate", "--json", data, "--index", index).damage == [(kind, AT[record])]
+
+
+def test_ids_hold_when_a_range_is_zeroed_after_indexing(data, index):
+    with open(data, "r+b") as file:
+        file.seek(AT[10])
+        file.write(bytes(AT[13] - AT[10]))
+    ds = Dataset(data, index=index, on_damage="skip")
+    assert (list(ds), ds[13]) == (PAYLOADS[:10] + PAYLOADS[13:], PAYLOADS[13])
+    assert [(damage.kind, damage.record) for damage in ds.damage] == [("length_crc", n) for n in (10, 11, 12)]
+
+
+def lines(**changed):
+    entries = {f"n{n}": f"{AT[n]} {AT[n + 1] - AT[n]}" for n in range(3000)}
+    return "\n".join({**entries, **changed}.values())
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "is empty"),
+        (lines(n9=f"{AT[9]} 15"), "under 16"),
+        (lines(n9=f"{AT[-1] - 8} 16"), "the data ends"),
+        (lines(n9=f"{2**40} {2**40}"), "the data ends"),
+        (lines(n9=f"{AT[9] + 1} 40"), "no record starts there"),
+        (lines(n9=f"{AT[9]} {AT[11] - AT[9]}"), "the record there has"),
+        (lines(n9=f"{2**32 - 10} 50", n10="40 50"), "wrapped at 32 bits"),
+        (lines(n9=f"{-(2**31) + 7} 50"), "wrapped at 32 bits"),
+        (lines()[:-1], "under 16"),
+        (lines()[:-3], "line 3000"),
+    ],
+    ids=lambda value: value if len(value) < 30 else "",
+)
+def test_a_wrong_text_index(cli, data, index, text, words):
+    index.write_text(text)
+    for message in complaints(cli, data, index):
+        assert INDEX in message
+        assert words in message
+
+
+def test_a_text_index_that_stops_early_is_read_with_a_warning_and_fails_validation(cli, data, index, caplog):
+    build_index(data).save(index, format="dali")
+    files.write(data, [*PAYLOADS, b"appended"])
+    assert len(Dataset(data, index=index)) == 3000
+    assert "appended" in caplog.text
+    assert cli("validate", "--json", data, "--index", index).damage == [("index_mismatch", AT[-1])]
+
+
+def test_swapped_arguments(cli, data, index):
+    with pytest.raises(DamageError, match="is a TFRecord file, not an index"):
+        Dataset(index, index=data)
+
+
+@pytest.fixture
+def mapped(monkeypatch):
+    monkeypatch.setattr(index_files, "LARGEST_READ_WHOLE", 100)
+
+
+@pytest.mark.parametrize("bit", [0, 9, 33, 63])
+def test_a_flipped_offset_in_a_mapped_index_is_caught_at_the_read(data, index, mapped, bit):
+    files.flip(index, index.stat().st_size - 8 * 1001 + bit // 8, bit % 8)
+    ds = Dataset(data, index=index, on_damage="skip")
+    assert ds[1998] == PAYLOADS[1998]
+    for record in (1999, 2000):
+        with pytest.raises(DamageError, match=INDEX):
+            ds[record]
+
+
+def test_a_mapped_index_that_shrinks_raises_instead_of_faulting(data, index, mapped):
+    ds = Dataset(data, index=index)
+    os.truncate(index, 0)
+    with pytest.raises(DamageError, match="overwritten while it was in use"):
+        ds[2999]

@@ -1,0 +1,178 @@
+"""Every spec, as a user meets it."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import tfrecord
+from tests.support import files, wire
+from tests.support.wire import example, feature_lists, floats, integers, strings
+from tfrecord import Bytes, BytesList, Fixed, Mask, Payload, Raw, RecordId, Sequence, Stack, VarLen
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(spec, *payloads):
+        ds = tfrecord.Dataset(files.write(tmp_path / "data", payloads), {"x": spec})
+        batch = ds.read(range(len(ds)))["x"]
+        for row, alone in enumerate(ds):
+            assert listed(alone["x"]) == listed(ds[row]["x"]) == listed(batch[row])
+        return batch
+
+    return read
+
+
+def listed(output):
+    return output.tolist() if hasattr(output, "tolist") else [listed(each) for each in output]
+
+
+def test_fixed_with_a_default_for_absent_and_kindless(read):
+    batch = read(
+        Fixed("int16", (2, 2), default=[7, 8]), example(x=integers(1, 2, 3, -4)), b"", example(x=b"")
+    )
+    assert batch.dtype == np.int16
+    assert batch.tolist() == [[[1, 2], [3, -4]], [[7, 8], [7, 8]], [[7, 8], [7, 8]]]
+
+
+def test_stack(read):
+    spec = Stack(["a", "b", "a"], "float32", default=[1, 2, 3])
+    assert read(spec, example(b=floats(0.5), a=floats(4)), b"").tolist() == [[4, 0.5, 4], [1, 2, 3]]
+
+
+def test_var_len(read):
+    ragged = read(VarLen("int32", (-1, 2)), example(x=integers(1, 2, 3, 4)), b"", example(x=integers(5, 6)))
+    assert (len(ragged), ragged.lengths.tolist(), ragged.offsets.tolist()) == (3, [2, 0, 1], [0, 2, 2, 3])
+    assert ragged.values.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert ragged[-1].tolist() == [[5, 6]]
+    assert ragged.padded(-1).tolist() == [[[1, 2], [3, 4]], [[-1, -1]] * 2, [[5, 6], [-1, -1]]]
+    assert ragged.padded(length=1).tolist() == [[[1, 2]], [[0, 0]], [[5, 6]]]
+    with pytest.raises(IndexError):
+        ragged[3]
+
+
+def test_the_unknown_axis_may_come_last(read):
+    ragged = read(VarLen("int64", (2, -1)), example(x=integers(1, 2, 3, 4)), example(x=integers(5, 6)))
+    assert ragged.padded().tolist() == [[[1, 2], [3, 4]], [[5, 0], [6, 0]]]
+
+
+def test_bytes(read):
+    ragged = read(Bytes(default="é"), example(x=strings(b"ab\0")), b"", example(x=strings(b"")))
+    assert list(map(bytes, ragged)) == [b"ab\0", "é".encode(), b""]
+    ragged = read(Bytes(), example(x=strings(b"ab")), example(x=strings(b"c")))
+    assert (bytes(ragged.values), ragged.offsets.tolist()) == (b"abc", [0, 2, 3])
+    assert list(map(bytes, pickle.loads(pickle.dumps(ragged)))) == [b"ab", b"c"]
+
+
+def test_bytes_list(read):
+    three = example(x=strings(b"a", b"", b"cd"))
+    assert listed(read(BytesList(), three, b"")) == [[[97], [], [99, 100]], []]
+    assert listed(read(BytesList(2), three)) == [[[97], []]]
+
+
+def test_raw(read):
+    stored = np.arange(6, dtype="<f2")
+    payload = example(x=strings(stored.tobytes()), shape=integers(3, 2))
+    other = example(x=strings(stored[:3].tobytes()), shape=integers(1, 3))
+    assert read(Raw("float16", (2, 3)), payload).tolist() == [[[0, 1, 2], [3, 4, 5]]]
+    assert listed(read(Raw("float16", (-1, 3)), payload, other, b"")) == [
+        [[0, 1, 2], [3, 4, 5]],
+        [[0, 1, 2]],
+        [],
+    ]
+    ragged = read(Raw("float16", "shape"), payload, other)
+    assert listed(ragged) == [[[0, 1], [2, 3], [4, 5]], [[0, 1, 2]]]
+    assert ragged.padded().shape == (2, 3, 3)
+
+
+def test_sequences(read):
+    payload = example(x=floats(9)) + feature_lists(x=[integers(1, 2), b"", integers(3, 4)], s=[strings(b"a")])
+    ragged = read(Sequence(Fixed("int64", 2, default=0)), payload, b"")
+    assert (listed(ragged), ragged[1].shape) == ([[[1, 2], [0, 0], [3, 4]], []], (0, 2))
+    assert listed(read(Sequence(VarLen("int8")), payload, b"")) == [[[1, 2], [], [3, 4]], []]
+    assert (
+        listed(read(Sequence(Bytes(key="s")), payload))
+        == listed(read(Sequence(Bytes(), key="s"), payload))
+        == [[[97]]]
+    )
+    assert read(Fixed("float32"), payload).tolist() == [9]
+
+
+def test_payload_id_and_mask_need_no_example(read):
+    assert list(map(bytes, read(Payload(), b"\xff", b""))) == [b"\xff", b""]
+    assert read(RecordId(), b"\xff", b"").tolist() == [0, 1]
+    assert read(Mask(), b"\xff").tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    ("spec", "payload", "words"),
+    [
+        (
+            Fixed("int64"),
+            example(xx=integers(1), y=b""),
+            "missing (did you mean 'xx'?). The record has 'xx', 'y'",
+        ),
+        (Fixed("int64"), example(x=b""), "has no value; give the spec a default"),
+        (Fixed("int64"), feature_lists(x=[]), "read it with Sequence"),
+        (Fixed("int64", default=0), example(x=integers()), "has 0 values, but the spec needs exactly 1"),
+        (Fixed("int64", 2), example(x=integers(1, 300, 3)), "has 3 values, but the spec needs exactly 2"),
+        (Fixed("int64", default=0), example(x=floats()), "stored as float_list, not int64_list"),
+        (Fixed("uint8"), example(x=integers(256)), "does not fit uint8"),
+        (Stack(["x"], "float32"), example(x=strings(b"")), "stored as bytes_list"),
+        (VarLen("float32", (-1, 4)), example(x=floats(1, 2)), "needs a multiple of 4"),
+        (Bytes(), example(x=strings(b"a", b"b")), "has 2 values"),
+        (BytesList(2), example(x=strings(b"a")), "has 1 value, but the spec needs at least 2"),
+        (
+            Raw("int16", 2),
+            example(x=strings(b"abc")),
+            "has 3 bytes, but the spec needs one string of exactly 4",
+        ),
+        (Raw("int16", 2), example(x=strings(b"ab", b"cd")), "has 2 strings"),
+        (Raw("int16", "s"), example(x=strings(b"ab"), s=integers(-1, -1)), "in the shape that 's' gives"),
+        (
+            Sequence(Fixed("int64")),
+            feature_lists(x=[integers(1), integers()]),
+            "step 1 of feature list 'x' has 0",
+        ),
+    ],
+)
+def test_a_feature_that_does_not_fit_says_where_and_why(tmp_path, spec, payload, words):
+    path = files.write(tmp_path / "data", [b"12345", payload])
+    with pytest.raises(tfrecord.FeatureError) as raised:
+        tfrecord.Dataset(path, {"x": spec}, on_damage="skip").read([1])
+    error = raised.value
+    assert (error.path, error.record, error.offset, error.key) == (str(path), 1, 21, "x")
+    assert f"{path}: record 1 at offset 21" in str(error)
+    assert words in str(error)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Fixed("S4"),
+        lambda: Fixed(None),
+        lambda: Fixed("int64", (-1,)),
+        lambda: Fixed("uint8", default=256),
+        lambda: Fixed("int64", default=0.5),
+        lambda: Fixed("int64", 3, default=[1, 2]),
+        lambda: VarLen("int64", (4,)),
+        lambda: VarLen("int64", (-1, -1)),
+        lambda: Stack("ab", "int64"),
+        lambda: Bytes(default=3),
+        lambda: BytesList(0),
+        lambda: Raw(">i2", 2),
+        lambda: Sequence(BytesList()),
+        lambda: tfrecord.Dataset("unread", {"x": Fixed}),
+    ],
+)
+def test_a_bad_spec_is_refused_at_once(make):
+    with pytest.raises((TypeError, ValueError)):
+        make()
+
+
+def test_many_similar_keys_each_find_their_own_value(read):
+    keys = [
+        f"{'long/prefix/' * (number % 3)}{number}{'/and/a/suffix' * (number % 2)}" for number in range(600)
+    ]
+    payload = wire.example({key: integers(number) for number, key in reversed(list(enumerate(keys)))})
+    assert read(Stack(keys[::2], "int32"), payload).tolist() == [list(range(0, 600, 2))]

@@ -1,0 +1,113 @@
+import os
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import tfrecord
+from tests.support import files, wire
+from tests.support.commands import python, spawned
+from tests.support.wire import floats, integers, strings
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (3, integers(3)),
+        ([True, np.False_], integers(1, 0)),
+        (np.array([[1, -2], [3, 4]], np.int8).T, integers(1, 3, -2, 4)),
+        ([[1], np.array([2, 3])], integers(1, 2, 3)),
+        ([0.5, 2], floats(0.5, 2)),
+        (np.float16(1.5), floats(1.5)),
+        (b"a\0", strings(b"a\0")),
+        (["é", bytearray(b"b")], strings("é".encode(), b"b")),
+        (np.array(["a", "bc"]), strings(b"a", b"bc")),
+        (np.zeros(0, np.int32), integers()),
+        (np.zeros((0, 4)), floats()),
+        (np.zeros(0, "S1"), strings()),
+        ([], b""),
+    ],
+)
+def test_values_become_examples(path, value, stored):
+    with tfrecord.Writer(path) as writer:
+        writer.write({"key": value})
+    assert path.read_bytes() == files.frame(wire.example(key=stored))
+
+
+def test_a_refused_record_leaves_the_writer_sound(path):
+    with tfrecord.Writer(path) as writer:
+        writer.write(b"")
+        for bad in (
+            "text",
+            {"k": None},
+            {"k": [1, "a"]},
+            {1: 1},
+            {"k": 2**63},
+            {"k": np.uint64(2**63)},
+            {"k": 1j},
+        ):
+            with pytest.raises((TypeError, ValueError)):
+                writer.write(bad)
+        writer.write(np.arange(4, dtype=np.uint8)[::2])
+    assert path.read_bytes() == bytes.fromhex("0000000000000000 29039807 d8ea82a2") + files.frame(b"\0\2")
+    with pytest.raises(ValueError, match="closed"):
+        writer.write(b"late")
+
+
+def test_an_exception_keeps_the_old_file(path):
+    path.write_bytes(b"old")
+
+    def fail():
+        with tfrecord.Writer(path) as writer:
+            writer.write(bytes(1 << 20))
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert (path.read_bytes(), os.listdir(path.parent)) == (b"old", ["data"])
+
+
+def test_a_writer_that_is_never_closed_says_so(path):
+    with pytest.warns(UserWarning, match="never closed"):
+        tfrecord.Writer(path).write(b"lost")
+    assert os.listdir(path.parent) == []
+
+
+def test_a_kill_keeps_the_old_file(path):
+    files.write(path, [b"old"])
+    code = "import os, sys, tfrecord; w = tfrecord.Writer(sys.argv[1]); w.write(bytes(10**6)); os.kill(os.getpid(), 9)"
+    assert spawned(path, command=[sys.executable, "-c", code]).status == -signal.SIGKILL
+    assert list(tfrecord.Dataset(path.parent)) == [b"old"]
+
+
+def test_a_full_disk_keeps_the_old_file_even_if_the_error_is_swallowed(path):
+    path.write_bytes(b"old")
+    code = """if True:
+        import resource, sys, tfrecord
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        writer = tfrecord.Writer(sys.argv[1])
+        for step in (lambda: writer.write(bytes(10**6)), writer.close):
+            try:
+                step()
+            except OSError as error:
+                print(error)
+    """
+    assert python(code, path).count(str(path)) == 2
+    assert (path.read_bytes(), os.listdir(path.parent)) == (b"old", ["data"])
+
+
+def test_links_and_pipes_are_written_through(path):
+    path.with_name("link").symlink_to(path)
+    os.mkfifo(path.with_name("pipe"))
+    reader = os.open(path.with_name("pipe"), os.O_RDONLY | os.O_NONBLOCK)
+    for name in ("link", "pipe"):
+        with tfrecord.Writer(path.with_name(name)) as writer:
+            writer.write(b"through")
+    assert path.read_bytes() == os.read(reader, 100) == files.frame(b"through")
+    os.close(reader)
