@@ -81,7 +81,12 @@ def test_a_writer_that_is_never_closed_says_so(path):
 
 def test_a_kill_keeps_the_old_file(path):
     files.write(path, [b"old"])
-    code = "import os, sys, tfrecord; w = tfrecord.Writer(sys.argv[1]); w.write(bytes(10**6)); os.kill(os.getpid(), 9)"
+    code = """if True:
+        import os, sys, tfrecord
+        with tfrecord.Writer(sys.argv[1]) as writer:
+            writer.write(bytes(10**6))
+            os.kill(os.getpid(), 9)
+    """
     assert spawned(path, command=[sys.executable, "-c", code]).status == -signal.SIGKILL
     assert list(tfrecord.Dataset(path.parent)) == [b"old"]
 

@@ -148,7 +148,7 @@ class Inflated(Stream):
         if not self._rewindable:
             return super().earliest
         # Recovery must take linear time even on a file that was made to send it back and forth.
-        return 0 if self.inflated <= 8 * self._furthest + 64 * MIB else self._end
+        return 0 if self.inflated <= 8 * self._furthest + 64 * MIB else self._begin
 
     def _next_chunk(self) -> bytes:
         if self._end >= self._states[-1].position + self.SPACING:
