@@ -73,9 +73,9 @@ class Window(NamedTuple):
 class BlockOrder:
     """One shard's span of the permuted runs, mixed a window at a time.
 
-    Neighbouring runs of the span form a group. A group of short runs is one window. Long runs, which are whole
-    compressed files, would not fit in memory, so their group is many windows, each with the next slice of
-    every long run: the files are interleaved and still only read forward.
+    Neighbouring runs of the span form a group. A group of short runs is one window. Long runs, which are
+    whole compressed files, would not fit in memory, so their group is many windows, each with the next slice
+    of every long run: the files are interleaved and still only read forward.
     """
 
     def __init__(

@@ -58,7 +58,7 @@ class Staged(NamedTuple):
 
 
 class Prefetcher:
-    """Keeps `depth` steps in flight. The consumer's thread hands out the work, so nothing polls or piles up."""
+    """Keeps `depth` steps in flight. The consumer hands out the work, so nothing polls or piles up."""
 
     def __init__(self, steps: Iterator[Step], fetcher: Fetcher, threads: int, depth: int) -> None:
         self._steps, self._fetcher, self._depth = steps, fetcher, depth

@@ -147,7 +147,8 @@ def test_the_interpreter_exits_with_batches_in_flight(ds, tmp_path):
     program = """if True:
         import sys, threading, tfrecord
         ds = tfrecord.Dataset(sys.argv[1])
-        loops = [iter(tfrecord.Loader(ds, 4, repeat=True, shuffle=each, prefetch=99)) for each in (True, "blocks")]
+        loaders = [tfrecord.Loader(ds, 4, repeat=True, shuffle=how, prefetch=99) for how in (True, "blocks")]
+        loops = list(map(iter, loaders))
         print(*(len(next(loop)) for loop in loops))
         threading.Thread(target=lambda: sum(map(len, loops[0])), daemon=True).start()
         sys.exit(7)

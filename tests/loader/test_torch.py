@@ -43,7 +43,7 @@ def test_workers_read_the_right_bytes_and_report_damage(data, tmp_path, method):
         ds, 8, sampler=sampler, num_workers=2, multiprocessing_context=method, persistent_workers=True
     )
     seen = []
-    for sampler.rank in range(2):  # noqa: B020
+    for sampler.rank in range(2):
         for batch in loader:
             assert (batch["n"] == batch["id"] % 120).all()
             assert (batch["blob"] == batch["n"][:, None]).all()

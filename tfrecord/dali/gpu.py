@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrecord.decode import Batch
-from tfrecord.errors import require
 
 
 class GpuHandOff:
     def __init__(self, device_id: int) -> None:
-        cuda = require("cupy", "cuda13", "a GPU batch").cuda
+        from tfrecord.gpu.cuda import library
+
+        cuda = library().cuda
         self._device = cuda.Device(device_id)
         with self._device:
             self.stream = cuda.Stream(non_blocking=True)

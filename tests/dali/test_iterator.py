@@ -1,0 +1,245 @@
+import json
+import threading
+import time
+
+import pytest
+
+import tfrecord
+from tests.dali.pipelines import EXECUTORS, epoch, passing, pipeline
+from tests.loader import numbered
+from tests.loader.numbered import FEATURES, flat, real, steps
+from tfrecord import Dataset, Loader
+from tfrecord.dali import Iterator, external_source, source
+
+
+@pytest.fixture(autouse=True)
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def ds(tmp_path):
+    return numbered.dataset(tmp_path, 12, 10)
+
+
+@pytest.fixture
+def epochs(ds):
+    """What `over(ds)` should give."""
+    loader = Loader(ds, 4, shuffle=True)
+    return [steps(loader) for _ in range(4)]
+
+
+def over(ds, executor=None, **options):
+    return Iterator(passing(Loader(ds, 4, shuffle=True, **options), 4, **executor or {}), FEATURES)
+
+
+@EXECUTORS
+def test_a_loop_is_an_epoch(ds, epochs, executor):
+    batches = over(ds, executor)
+    assert len(batches) == 6
+    assert [steps(batches) for _ in epochs] == epochs
+
+
+@EXECUTORS
+def test_a_state_counts_what_came_out(ds, epochs, executor):
+    batches, loader = over(ds, executor), Loader(ds, 4, shuffle=True)
+    states = [batches.state_dict()] + [batches.state_dict() for _ in batches]
+    assert states == [loader.state_dict()] + [loader.state_dict() for _ in loader]
+
+    for count, state in enumerate(json.loads(json.dumps(states))):
+        steps(batches, 1)  # which fills DALI's queue with other batches
+        batches.load_state_dict(state)
+        batches.set_epoch(state["epoch"])
+        assert batches.state_dict() == state
+        assert steps(batches) == (epochs[0][count:] or epochs[1])
+
+
+@EXECUTORS
+def test_no_stale_batch_follows_a_move_or_a_break(ds, epochs, executor):
+    batches = over(ds, executor)
+    for count in range(1, 6):
+        assert steps(batches, count) == epochs[0][:count]
+        assert (batches.state_dict()["epoch"], batches.state_dict()["consumed"]) == (0, 4 * count)
+    state, loop = batches.state_dict(), iter(batches)
+    assert steps(loop, 2) == epochs[0][:2]
+    batches.set_epoch(2)
+    assert steps(loop, 2) == epochs[2][:2]
+    batches.load_state_dict(state)
+    assert steps(loop) == epochs[0][5:]
+    assert steps(batches, 6) == epochs[1]  # without asking for a seventh
+    assert steps(batches) == epochs[2]
+
+
+@EXECUTORS
+def test_an_endless_loop_resumes_across_epochs(ds, epochs, executor):
+    batches = over(ds, executor, repeat=True)
+    assert [real(batch) for _, batch in zip(range(5), batches, strict=False)] == epochs[0][:5]
+    resumed = over(ds, executor, repeat=True)
+    resumed.load_state_dict(batches.state_dict())
+    assert steps(resumed, 13) == flat(epochs)[5:18]
+
+
+def test_a_state_resumes_on_other_shards(ds):
+    batches = over(ds)
+    seen = flat(steps(batches, 2))
+    for shard_id in range(3):
+        shard = over(ds, shard_id=shard_id, num_shards=3)
+        shard.load_state_dict(batches.state_dict())
+        seen += flat(steps(shard))
+    assert sorted(seen) == list(range(22))
+
+
+def test_a_refused_move_disturbs_nothing(ds, epochs):
+    batches = over(ds)
+    loop = iter(batches)
+    next(loop)
+    with pytest.raises(ValueError, match="seed"):
+        batches.load_state_dict(Loader(ds, 4, shuffle=True, seed=1).state_dict())
+    with pytest.raises(ValueError, match="epoch"):
+        batches.set_epoch(-1)
+    assert steps(loop) == epochs[0][1:]
+
+
+@EXECUTORS
+@pytest.mark.parametrize("step", [0, 3, 5])
+def test_an_error_comes_after_the_good_batches(ds, epochs, executor, step):
+    location = numbered.damage(ds, epochs[0][step][1])
+    batches = over(ds, executor)
+    for _ in range(2):
+        loop = iter(batches)
+        assert steps(loop, step) == epochs[0][:step]
+        with pytest.raises(tfrecord.DamageError) as caught:
+            next(loop)
+        damage = caught.value.damage
+        assert (damage.path, damage.record, damage.offset) == location
+
+    numbered.damage(ds, epochs[0][step][1])
+    batches.load_state_dict(batches.state_dict())
+    assert steps(batches) == epochs[0][step:]
+
+
+def test_an_error_that_was_only_prefetched_goes_with_its_batch(ds):
+    numbered.damage(ds, 21)
+    loader = Loader(ds, 4, sampler=lambda epoch: range(22 - epoch))
+    batches = Iterator(passing(loader, 4, prefetch_queue_depth=7), FEATURES)
+    steps(batches, 1)
+    batches.set_epoch(1)
+    assert flat(steps(batches)) == list(range(21))
+
+
+def test_the_length_is_that_of_the_epoch_coming_out(ds):
+    loader = Loader(ds, 4, sampler=lambda epoch: range(8 * (epoch + 1)))
+    batches = Iterator(passing(loader, 4, prefetch_queue_depth=7), FEATURES)
+    assert [len(batches) for _ in batches] == [2, 4]
+
+
+def test_an_epoch_without_batches_is_an_empty_loop(ds):
+    batches = over(ds, num_shards=6, last_batch="drop")
+    assert (len(batches), list(batches), list(batches), batches.state_dict()["epoch"]) == (0, [], [], 2)
+
+
+def test_an_error_of_dalis_own_leaves_the_state_at_its_batch(tmp_path):
+    fn = pytest.importorskip("nvidia.dali").fn
+    paths = numbered.write(tmp_path, 12, fill=lambda n: {"x": [0] * (3 if n == 9 else 4)})
+    loader = Loader(Dataset(paths, {"x": tfrecord.VarLen("int64")}), 4)
+    batches = Iterator(pipeline(lambda: fn.reshape(external_source(loader)["x"], shape=[2, 2]), 4), ["x"])
+    with pytest.raises(RuntimeError, match="reshape"):
+        list(batches)
+    assert batches.state_dict()["consumed"] == 8
+
+
+def test_a_break_stops_the_loaders_threads(ds):
+    batches = over(ds, repeat=True)
+    before = set(threading.enumerate())
+    for _ in batches:
+        assert set(threading.enumerate()) > before
+        break
+    assert set(threading.enumerate()) == before
+
+
+def test_a_second_loop_ends_the_first(ds, epochs):
+    batches = over(ds)
+    first = iter(batches)
+    next(first)
+    second = iter(batches)
+    assert steps(second, 1) == epochs[0][:1]
+    with pytest.raises(RuntimeError, match="another loop"):
+        next(first)
+    assert steps(second) == epochs[0][1:]
+
+
+def test_closing_the_loader_ends_the_loop_and_refuses_another(ds):
+    loader = Loader(ds, 4, repeat=True)
+    batches = Iterator(passing(loader, 4), FEATURES)
+    loop = iter(batches)
+    next(loop)
+    loader.close()
+    assert len(list(loop)) <= 2
+    with pytest.raises(ValueError, match="closed"):
+        iter(batches)
+
+
+def test_it_takes_over_a_pipeline_that_has_run(ds, epochs):
+    pipe = passing(Loader(ds, 4, shuffle=True), 4)
+    epoch(pipe)
+    pipe.run()
+    assert steps(Iterator(pipe, FEATURES)) == epochs[1]
+    assert steps(Iterator(pipe, FEATURES)) == epochs[2]
+
+
+@EXECUTORS
+def test_tensors_that_are_kept_stay_beside_their_ids(tmp_path, torch, executor):
+    size = 2 * source.LEAST_SHARED_BYTES
+    paths = numbered.write(
+        tmp_path, 40, fill=lambda n: {"a": bytes([n]) * size, "b": bytes([n]) * (size + n)}
+    )
+    features = {"id": tfrecord.RecordId(), "a": tfrecord.Bytes(), "b": tfrecord.Bytes()}
+    batches = Iterator(passing(Loader(Dataset(paths, features), 4, shuffle=True), 4, **executor), features)
+    kept = [time.sleep(0.003) or batch for batch in batches]
+    list(batches)
+    del batches
+    assert sorted(flat(batch["id"].tolist() for batch in kept)) == list(range(40))
+    for batch in kept:
+        assert (batch["a"].shape, batch["a"].dtype, type(batch["b"])) == ((4, size), torch.uint8, list)
+        for n, a, b in zip(batch["id"].tolist(), batch["a"], batch["b"], strict=True):
+            assert (bytes(a.numpy()), bytes(b.numpy())) == (bytes([n]) * size, bytes([n]) * (size + n))
+
+
+def test_empty_samples_and_every_dtype_become_tensors(tmp_path, torch):
+    dtypes = ["bool", "uint16", "uint32", "uint64", "float16", "float64"]
+    features = {name: tfrecord.Fixed(name, default=1) for name in dtypes}
+    features |= {"some": tfrecord.VarLen("int32", (-1, 2)), "none": tfrecord.VarLen("float32")}
+    paths = numbered.write(tmp_path, 2, fill=lambda n: {"some": [5, 6]} if n else {})
+    (batch,) = Iterator(passing(Loader(Dataset(paths, features), 2), 2), features)
+    assert [(batch[name].dtype, batch[name].tolist()) for name in dtypes] == [
+        (getattr(torch, name), [1, 1]) for name in dtypes
+    ]
+    assert [each.shape for each in batch["some"]] == [(0, 2), (1, 2)]
+    assert batch["none"].shape == (2, 0)
+
+
+def test_a_whole_batch_loses_its_extra_axis(ds, epochs):
+    assert steps(Iterator(passing(Loader(ds, 4, shuffle=True), 1, whole_batch=True), FEATURES)) == epochs[0]
+
+
+def test_a_pipeline_that_defines_its_graph_in_a_method(ds):
+    class Subclass(pytest.importorskip("nvidia.dali").Pipeline):
+        def define_graph(self):
+            return list(external_source(Loader(ds, 4)).values())
+
+    assert flat(steps(Iterator(Subclass(4, 1, None), FEATURES))) == list(range(22))
+
+
+def test_wrong_use_is_explained(ds):
+    fn = pytest.importorskip("nvidia.dali").fn
+    pipe = passing(Loader(ds, 4), 4)
+    with pytest.raises(TypeError, match="one DALI pipeline, not list"):
+        Iterator([pipe], FEATURES)
+    with pytest.raises(ValueError, match="has 3 outputs"):
+        Iterator(pipe, ["n"])
+    with pytest.raises(ValueError, match="must differ"):
+        Iterator(pipe, ["n", "n", "real"])
+    with pytest.raises(ValueError, match="not 0"):
+        Iterator(pipeline(lambda: fn.random.uniform(), 4), ["x"])
+    with pytest.raises(ValueError, match="not 2"):
+        Iterator(pipeline(lambda: tuple(external_source(Loader(ds, 4))["n"] for _ in "ab"), 4), ["a", "b"])

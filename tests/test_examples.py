@@ -1,0 +1,83 @@
+import ast
+import os
+import re
+import runpy
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tfrecord
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs an example on `train.tfrecord`, in this process to spare the imports, and gives its lines."""
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        monkeypatch.setattr(sys, "argv", [name, "train.tfrecord"])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    run("make_data.py")
+    return run
+
+
+def lists_in(lines):
+    return [ast.literal_eval(re.search(r"\[.*\]", line)[0]) for line in lines]
+
+
+def test_images(run):
+    pytest.importorskip("nvidia.dali")
+    first, second, third = (float(line.split()[-1]) for line in run("images.py"))
+    assert first > second > third
+
+
+def test_detection(run):
+    pytest.importorskip("nvidia.dali")
+    lines = run("detection.py")
+    assert all(line.startswith("(8, 64, 64, 3)") for line in lines)
+    offsets = tfrecord.build_index("train.tfrecord").offsets.tolist()
+    for line, counts in zip(lines, lists_in(lines), strict=True):
+        assert counts[0] == 1 + offsets.index(int(line.split()[-1])) % 3
+    assert sum(map(sum, lists_in(lines))) == sum(1 + number % 3 for number in range(64))
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded", "ignore:This DataLoader will create")
+def test_dataloader(run):
+    lines = run("dataloader.py")
+    assert [line[:15] for line in lines] == ["(16, 32, 32, 3)"] * 4
+    assert sum(map(sum, lists_in(lines))) == 32
+
+
+def torchrun(processes, *arguments):
+    """The ids of each step, for each rank."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [*command, *arguments], env=environment, capture_output=True, text=True, timeout=280
+    )
+    assert done.returncode == 0, done.stderr
+    return [lists_in(re.findall(f"rank {rank}: .*", done.stdout)) for rank in range(processes)]
+
+
+def test_tokens_sees_each_record_once_an_epoch_across_a_resume_on_other_ranks(run):
+    arguments = EXAMPLES / "tokens.py", "train.tfrecord", "run.pt"
+    steps = [first + second for first, second in zip(*torchrun(2, *arguments, "--steps=10"), strict=True)]
+    (resumed,) = torchrun(1, *arguments, "--steps=7")
+    first_epoch, second_epoch = (
+        [n for step in some for n in step] for some in (steps[:7], steps[7:] + resumed)
+    )
+    assert sorted(first_epoch) == sorted(second_epoch) == list(range(64))
+    assert first_epoch != second_epoch
