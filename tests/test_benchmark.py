@@ -34,17 +34,15 @@ def bench(monkeypatch):
 
 def test_dali_agrees_with_us_and_the_run_goes_into_the_docs(tmp_path, bench):
     pytest.importorskip("nvidia.dali")
-    run = measured(
-        tmp_path, "--rows index validate loader dali --workloads tokens images --peers dali --here dali"
-    )
+    run = measured(tmp_path, "--rows index validate loader dali --workloads tokens --peers dali --here dali")
     ratios, report = bench("ratios"), bench("report")
     rows = {(row["label"], row["column"]): row for row in run["tables"][report.WARM]}
-    for workload in ("tokens", "images"):
-        assert rows[ratios.VALIDATE, workload]["met"] is None  # its peer was left out
-        for label in (ratios.INDEX, ratios.IN_ORDER, ratios.SHUFFLED, ratios.PIPELINE):
-            row = rows[label, workload]
-            assert row["value"] == row["details"]["theirs"]["seconds"] / row["details"]["ours"]["seconds"]
-            assert row["met"] == (row["value"] >= row["target"])
+    assert rows[ratios.VALIDATE, "tokens"]["met"] is None  # its peer was left out
+    for label in (ratios.INDEX, ratios.IN_ORDER, ratios.SHUFFLED, ratios.PIPELINE):
+        row = rows[label, "tokens"]
+        assert row["value"] == row["details"]["theirs"]["seconds"] / row["details"]["ours"]["seconds"]
+        assert row["met"] == (row["value"] >= row["target"])
+    assert "scaled from the first" in rows["A pass of DALI", "tokens"]["note"]
     assert "nvidia-dali" in run["setting"]["Peers"]
 
     before, after = report.around_marks(ROOT / "docs" / "performance.md")

@@ -79,7 +79,7 @@ class Harness:
         self.work, self.threads, self.peers, self.passes = work, threads, peers, passes
         self.data = Data(work, scale)
         self.versions: dict[str, dict[str, str]] = {}
-        self.timings: dict[Any, Timing | None] = {}  # what more than one row needs
+        self.remembered: dict[Any, Any] = {}  # what more than one row needs
         self.seconds = seconds
         self._workers: dict[str, Worker] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,22 +29,27 @@ TARGETS = {
 }
 
 # Where a whole pass would take too long, the peer reads the first 1/N of the file.
-PREFIXES = {("dali", "tabular"): 16, ("package", "tabular"): 64, ("package", "tokens"): 8}
+PREFIXES = {
+    ("dali", "tabular"): 16,
+    ("dali", "tokens"): 4,
+    ("package", "tabular"): 64,
+    ("package", "tokens"): 8,
+}
 
 DECODERS = {"tensorflow": "tf.data", "dali": "DALI", "package": "the `tfrecord` package"}
 TENSORFLOW_BUFFERS = (256 << 10, 8 * MIB)
 
-Measure = Callable[..., Timing | None]
+Result = TypeVar("Result")
 
 
-def once(measure: Measure) -> Measure:
+def once(measure: Callable[..., Result]) -> Callable[..., Result]:
     @wraps(measure)
-    def remembered(harness: Harness, workload: Workload, *rest: Any) -> Timing | None:
+    def remembered(harness: Harness, workload: Workload, *rest: Any) -> Result:
         key = (measure.__name__, workload.name, *rest)
-        if key not in harness.timings:
+        if key not in harness.remembered:
             warm(harness.data.file(workload).path)
-            harness.timings[key] = measure(harness, workload, *rest)
-        return harness.timings[key]
+            harness.remembered[key] = measure(harness, workload, *rest)
+        return harness.remembered[key]
 
     return remembered
 
@@ -84,7 +89,7 @@ def loader(harness: Harness, workload: Workload) -> Iterator[Row]:
 def dali(harness: Harness, workload: Workload) -> Iterator[Row]:
     theirs = _peer_decode(harness, workload, "dali")
     path = warm(harness.data.file(workload).path)
-    expected = harness.values(_epoch(harness, workload))
+    expected = _expected(harness, workload, 1)
     common = {"path": path, "workload": workload.name, "threads": harness.threads}
     jobs = [call("ours", "through_dali", **common, exec_dynamic=dynamic) for dynamic in (True, False)]
     yield _ratio(PIPELINE, workload, harness.fastest([harness.check(job, expected) for job in jobs]), theirs)
@@ -176,8 +181,13 @@ def _tfrecord_dataset(harness: Harness, workload: Workload) -> Timing | None:
 def _loader(harness: Harness, workload: Workload, shuffle: bool) -> Timing:
     job = _epoch(harness, workload, shuffle)
     if shuffle:
-        harness.check(job, harness.values(_epoch(harness, workload)), ordered=False)
+        harness.check(job, _expected(harness, workload, 1), ordered=False)
     return harness.fastest([job])
+
+
+@once
+def _expected(harness: Harness, workload: Workload, fraction: int) -> list[int]:
+    return harness.values(_epoch(harness, workload, fraction=fraction))
 
 
 def _epoch(harness: Harness, workload: Workload, shuffle: bool = False, fraction: int = 1) -> Call:
@@ -196,7 +206,7 @@ def _peer_decode(harness: Harness, workload: Workload, peer: str) -> Timing | No
         return None
     fraction = PREFIXES.get((peer, workload.name), 1)
     file, threads = harness.data.file(workload, fraction), harness.threads
-    expected = harness.values(_epoch(harness, workload, fraction=fraction))
+    expected = _expected(harness, workload, fraction)
     covered = file.records
     if peer == "tensorflow":
         settings = [{"threads": threads, "buffer_size": size} for size in TENSORFLOW_BUFFERS]
