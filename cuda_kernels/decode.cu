@@ -3,7 +3,8 @@
 #include "keys.cuh"
 #include "lists.cuh"
 
-#define TFR_KERNEL extern "C" __global__ void __launch_bounds__(tfr::kBlockSize)
+// Asking for only one block on each multiprocessor keeps ptxas from saving registers by spilling them.
+#define TFR_KERNEL extern "C" __global__ void __launch_bounds__(tfr::kBlockSize, 1)
 
 namespace tfr {
 

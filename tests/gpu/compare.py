@@ -64,15 +64,16 @@ class Decoders:
                 self._machine.order = ORDERS[(ORDERS.index(self._machine.order) + 1) % len(ORDERS)]
             on_gpu = records() if self.gpu.checks_crcs else _checked(records())
             batch = self.gpu.decode(on_gpu)
-            assert on_gpu.status.tolist() == on_cpu.status.tolist()
+            assert np.array_equal(on_gpu.status, on_cpu.status), (
+                f"statuses differ: {on_gpu.status}, {on_cpu.status}"
+            )
             assert (batch is None) == (expected is None)
             if batch is not None:
                 outputs = self.gpu.hand_over(batch)
                 assert {name for name in outputs if is_on_device(outputs[name])} == self.gpu.device_outputs
-                same = plain(outputs) == plain(
-                    expected
-                )  # apart, because pytest is slow to show the difference
-                assert same, [name for name in outputs if plain(outputs[name]) != plain(expected[name])]
+                assert list(outputs) == list(expected)
+                wrong = [name for name in outputs if plain(outputs[name]) != plain(expected[name])]
+                assert not wrong, f"outputs differ: {wrong}"
         sound = on_cpu.status == 0
         if expected is None and sound.any():
             self.agree_on_rows(buffer, starts[sound], sizes[sound], orders=orders)

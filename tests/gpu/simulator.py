@@ -67,6 +67,9 @@ def simulated_cupy(machine):
     def getDevice():
         return getattr(here, "device", 0)
 
+    def getDeviceProperties(device):
+        return {"name": b"simulator"}
+
     def setDevice(device):
         here.device = device
 
@@ -213,7 +216,7 @@ def simulated_cupy(machine):
         return SimpleNamespace(**{member.__name__: member for member in members}, **more)
 
     runtime = namespace(
-        *(CUDARuntimeError, getDeviceCount, getDevice, setDevice, memcpyAsync),
+        *(CUDARuntimeError, getDeviceCount, getDevice, getDeviceProperties, setDevice, memcpyAsync),
         hostAllocPortable=1,
         memcpyHostToDevice=1,
         memcpyDeviceToHost=2,
@@ -223,4 +226,4 @@ def simulated_cupy(machine):
         *(MemoryPointer, UnownedMemory, MemoryPool, PinnedMemory, PinnedMemoryPointer),
         runtime=runtime,
     )
-    return namespace(RawModule, RawKernel, ndarray, asarray, empty, arange, where, cuda=cuda)
+    return namespace(RawModule, RawKernel, ndarray, asarray, empty, arange, where, cuda=cuda, streams=streams)

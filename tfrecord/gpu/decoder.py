@@ -36,8 +36,8 @@ class Finished(NamedTuple):
 class GpuDecoder:
     """The kernels check the records and decode the numeric features, while the CPU decodes the rest.
 
-    Records that are mostly of no use to the kernels never cross the bus. The CPU then checks and decodes all of
-    them, and only the numeric outputs are sent.
+    Records that are mostly of no use to the kernels never cross the bus. The CPU then checks and decodes
+    them whole, and only the numeric outputs are sent.
     """
 
     def __init__(self, ds: Dataset, host: frozenset[str], device: int | None, batches_in_flight: int) -> None:
