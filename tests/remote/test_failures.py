@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+import re
 import subprocess
 import sys
 
@@ -101,6 +102,13 @@ def test_a_file_that_shrinks_under_a_reader(url, put, ids):
     assert caught.value.filename == url
 
 
+def test_a_file_whose_records_move_under_a_reader(url, put):
+    ds = opened(url)
+    put(f"s3://{PUBLIC}/a", framed([b"one more", *RECORDS]))
+    with pytest.raises(tfrecord.DamageError, match="index_mismatch"):
+        ds[3]
+
+
 def test_a_refusal_is_not_retried(put, server):
     url = put("a", framed(RECORDS))
     with pytest.raises(PermissionError, match="check the credentials"):
@@ -110,12 +118,13 @@ def test_a_refusal_is_not_retried(put, server):
         tfrecord.validate(url.replace("s3:/", server.endpoint))
 
 
-def test_without_credentials_the_cure_is_named(folder):
+def test_without_credentials_the_error_names_a_cure_that_works(put):
     keyless = {name: value for name, value in os.environ.items() if "ACCESS_KEY" not in name}
-    command = [sys.executable, "-m", "tfrecord", "validate", f"{folder}/a"]
+    command = [sys.executable, "-m", "tfrecord", "validate", put(f"s3://{PUBLIC}/a", framed(RECORDS))]
     done = subprocess.run(command, env=keyless, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "FSSPEC_S3" in done.stdout + done.stderr
+    cure = re.search(r"(FSSPEC_S3)='(.*?)'", done.stdout + done.stderr)
+    assert subprocess.run(command, env={**keyless, cure[1]: cure[2]}).returncode == 0
 
 
 def test_wrong_use(folder):

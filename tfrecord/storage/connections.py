@@ -16,7 +16,7 @@ from tfrecord.workers import stop_if_cancelled
 Result = TypeVar("Result")
 
 PAUSES = (0.05, 0.2, 0.8, 2.0)  # seconds before each retry
-PATIENCE = 5.0  # seconds of failing after which no retry starts, since clients make slow retries of their own
+PATIENCE = 5.0  # seconds of failing after which we give up, since clients make slow retries of their own
 S3_CONNECTIONS = 64  # its client's default of 10 would hold back concurrent reads
 
 _LASTING = (errno.EEXIST, errno.EINVAL, errno.EISDIR, errno.ENOTDIR, errno.ESPIPE, errno.ESTALE)
