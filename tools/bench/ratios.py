@@ -104,7 +104,9 @@ def cold(harness: Harness, workload: Workload) -> Iterator[Row]:
         IN_ORDER: (_loader(harness, workload, False), decoder),
         SHUFFLED: (_loader(harness, workload, True), decoder),
     }
-    limit = harness.cold(_plain_read(harness, workload).call)
+    read = _plain_read(harness, workload).call
+    harness.cold(read)  # whoever went first would fill the caches below the kernel's for the others
+    limit = harness.cold(read)
     if limit is None:
         yield Row("Plain read", workload.name, None, " s", note="this file system keeps its files in memory")
         return
