@@ -168,11 +168,12 @@ class Loader:
                 self._stop()
 
     def _running(self) -> Prefetcher:
-        if self._prefetcher is None or self._prefetcher.process != os.getpid():
+        prefetcher = self._prefetcher  # read once, since close() on another thread clears it
+        if prefetcher is None or prefetcher.process != os.getpid():
             fetcher = self._schedule.dataset._new_fetcher(self._decoder, self._threads)
             steps = self._schedule.from_position(self._position, self._repeat)
-            self._prefetcher = Prefetcher(steps, fetcher, self._threads, self._depth)
-        return self._prefetcher
+            self._prefetcher = prefetcher = Prefetcher(steps, fetcher, self._threads, self._depth)
+        return prefetcher
 
     def _stop(self) -> None:
         prefetcher, self._prefetcher = self._prefetcher, None

@@ -90,7 +90,7 @@ class Workers:
             thread.start()
             self._threads.append(thread)
         if self._closed.is_set():  # by another thread, just now, which may have missed this task and thread
-            self._stop(0)
+            self._stop()
             raise Cancelled
         return task
 
