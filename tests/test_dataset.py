@@ -28,6 +28,7 @@ def test_ids_run_through_the_files(tmp_path):
     assert ds.read(np.array([4, 0, -1, 3], np.int8))["n"].tolist() == [4, 0, 4, 3]
     assert ds.read([])["n"].shape == (0,)
     assert ds[-2] == {"n": 3, "id": 3, "mask": True}
+    assert [type(value) for value in ds[0].values()] == [np.ndarray, np.int64, np.bool_]
     assert ds.locate(4) == (str(paths[2]), 1, len(PAYLOADS[3]) + 16)
     for bad in (5, -6, 2**70):
         for ask in (ds.__getitem__, ds.locate, lambda each: ds.read([0, each])):

@@ -93,6 +93,8 @@ def test_20000_shards_with_256_descriptors(tmp_path):
         for shuffle in (True, "blocks"):
             loader = tfrecord.Loader(ds, 2000, shuffle=shuffle, threads=8)
             assert sorted(int(payload) for batch in loader for payload in batch) == list(range(20_000))
+        others = [tfrecord.Dataset("set/000*", index="index") for _ in range(6)]
+        assert [len(list(each)) for each in others] == [100] * 6
         print("read")
     """
     assert python(code, cwd=tmp_path).endswith("read\n")

@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -45,6 +46,7 @@ def test_a_refused_record_leaves_the_writer_sound(path):
         writer.write(b"")
         for bad in (
             "text",
+            np.array([b"a"], object),
             {"k": None},
             {"k": [1, "a"]},
             {1: 1},
@@ -116,3 +118,10 @@ def test_links_and_pipes_are_written_through(path):
             writer.write(b"through")
     assert path.read_bytes() == os.read(reader, 100) == files.frame(b"through")
     os.close(reader)
+
+
+def test_threads_may_share_a_writer(path):
+    payloads = [os.urandom(20_000) for _ in range(600)]
+    with tfrecord.Writer(path) as writer, ThreadPoolExecutor(4) as pool:
+        list(pool.map(writer.write, payloads))
+    assert sorted(tfrecord.Dataset(path)) == sorted(payloads)

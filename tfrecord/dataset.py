@@ -11,11 +11,12 @@ import numpy as np
 
 from tfrecord.decode import Batch, CpuDecoder, Decoder
 from tfrecord.errors import Damage, TFRecordError
-from tfrecord.features import Features
-from tfrecord.fetch import Fetcher, Omissions
+from tfrecord.features import Features, Fixed
+from tfrecord.fetch import Fetcher
 from tfrecord.gather import Gatherer
 from tfrecord.index.catalog import Catalog
 from tfrecord.index.public import OnDamage, skips
+from tfrecord.omissions import Omissions
 from tfrecord.records import Integers
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.storage.paths import as_list, expand
@@ -23,7 +24,7 @@ from tfrecord.storage.paths import as_list, expand
 if TYPE_CHECKING:
     from tfrecord.storage.paths import Paths
 
-ITERATION_BYTES = 1 << 20  # read at a time by iter()
+ITERATION_RECORDS, ITERATION_BYTES = 1024, 1 << 20  # what iter() reads at a time
 
 
 class Location(NamedTuple):
@@ -102,13 +103,16 @@ class Dataset:
         return self._length
 
     def __getitem__(self, record_id: SupportsIndex) -> Any:
-        return _row(self._fetcher.fetch_one(self._checked(record_id)), 0)
+        return self._row(self._fetcher.fetch_one(self._checked(record_id)), 0)
 
     def __iter__(self) -> Iterator[Any]:
-        fetcher = self._fetcher
-        step = min(1024, max(1, ITERATION_BYTES * len(self) // max(1, int(fetcher.catalog.data_sizes.sum()))))
-        for first in range(0, len(self), step):
-            yield from self._rows(np.arange(first, min(first + step, len(self))))
+        first = 0
+        while first < len(self):
+            ids = np.arange(first, min(first + ITERATION_RECORDS, len(self)))
+            _, _, sizes = self._catalog.locate(ids)
+            ids = ids[: 1 + np.searchsorted(np.cumsum(np.abs(sizes)), ITERATION_BYTES)]
+            yield from self._rows(ids)
+            first += len(ids)
 
     def __repr__(self) -> str:
         return f"<tfrecord.Dataset of {len(self)} records in {len(self._paths)} files>"
@@ -129,7 +133,7 @@ class Dataset:
     @property
     def damage(self) -> list[Damage]:
         """What this process has skipped so far."""
-        return list(self._omissions.damage.values())
+        return self._omissions.damage
 
     def _checked(self, record_id: SupportsIndex) -> int:
         record_id = operator.index(record_id)
@@ -137,17 +141,26 @@ class Dataset:
             raise IndexError(f"id {record_id} is out of range for {len(self)} records")
         return record_id % len(self)
 
+    def _row(self, batch: Batch, row: int) -> Any:
+        if self._features is None:
+            return batch[row]
+        # A Fixed of no axes stays an array, as one of any other shape does.
+        return {
+            name: batch[name][(row, ...) if type(spec) is Fixed else row]
+            for name, spec in self._features.items()
+        }
+
     def _rows(self, ids: Integers) -> Iterator[Any]:
         fetcher = self._fetcher
         ids = fetcher.wanted(ids)
         batch = fetcher.decoder.decode(fetcher.gather(ids))
         if batch is not None:
-            yield from (_row(batch, row) for row in range(len(ids)))
+            yield from (self._row(batch, row) for row in range(len(ids)))
         elif len(ids) > 1:  # the records before the one that fails come first
             yield from self._rows(ids[: len(ids) // 2])
             yield from self._rows(ids[len(ids) // 2 :])
         elif (batch := fetcher.fetch_unless_omitted(int(ids[0]))) is not None:
-            yield _row(batch, 0)
+            yield self._row(batch, 0)
 
     @property
     def _catalog(self) -> Catalog:
@@ -177,12 +190,3 @@ class Dataset:
         if self._process != os.getpid():
             self._process, self._own_fetcher = os.getpid(), None
             self._omissions.forget_threads()
-
-
-def _row(batch: Batch, row: int) -> Any:
-    if isinstance(batch, list):
-        return batch[row]
-    return {
-        name: output[row, ...] if isinstance(output, np.ndarray) else output[row]
-        for name, output in batch.items()
-    }

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import struct
-import threading
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfrecord import _native, findings
 from tfrecord.complaints import complaint
@@ -16,59 +12,8 @@ from tfrecord.decode import Batch, CpuDecoder, Decoder
 from tfrecord.errors import Damage, DamageError, FeatureError, TFRecordError, place, printable, warn
 from tfrecord.gather import Gatherer
 from tfrecord.index.catalog import Catalog
+from tfrecord.omissions import Omissions
 from tfrecord.records import FRAMING_SIZE, HEADER_SIZE, Code, Integers, Records
-
-
-class Omissions:
-    """The ids that are excluded or known to be damaged, and the policy for meeting more."""
-
-    def __init__(self, skip: bool, most_damaged: int, excluded: Integers) -> None:
-        self.skip, self.most_damaged, self.excluded = skip, most_damaged, excluded
-        self.damage: dict[int | Damage, Damage] = {}  # by id; damage between records is its own key
-        self._ids = excluded
-        self._lock = threading.Lock()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.forget_threads()
-
-    def forget_threads(self) -> None:
-        self._lock = threading.Lock()
-
-    def among(self, ids: Integers) -> NDArray[np.bool_]:
-        omitted = self._ids
-        if len(omitted) == 0:
-            return np.zeros(len(ids), bool)
-        return np.asarray(omitted.take(np.searchsorted(omitted, ids), mode="clip") == ids)
-
-    def meet(self, found: Iterable[tuple[int | None, Damage]]) -> None:
-        """Raises, or notes that these records are to be skipped."""
-        with self._lock:
-            ids = []
-            try:
-                for record_id, damage in found:
-                    if record_id is None or not self.among(np.array([record_id]))[0]:
-                        self._note(damage if record_id is None else record_id, damage)
-                        ids += [] if record_id is None else [record_id]
-            finally:
-                self._ids = np.union1d(self._ids, np.array(ids, np.int64))
-
-    def _note(self, key: int | Damage, damage: Damage) -> None:
-        if key in self.damage:
-            return
-        if not self.skip or damage.kind == "index_mismatch":
-            raise DamageError(damage)
-        if len(self.damage) >= self.most_damaged:
-            error = DamageError(
-                f"more than max_damaged={self.most_damaged} records are damaged; now {damage}"
-            )
-            error.damage = damage
-            raise error
-        self.damage[key] = damage
-        warn(f"skipping {damage}")
 
 
 class Fetcher:
@@ -78,7 +23,6 @@ class Fetcher:
         """`judge` looks again at the rows that `decoder` fails, so errors are the same on every device."""
         self.catalog, self.omissions, self.gatherer, self.decoder = catalog, omissions, gatherer, decoder
         self._judge = judge
-        self._spare = 0  # no lower id is intact
 
     def fetch(self, ids: Integers, size: int) -> Batch:
         """A batch of `size` rows: these ids, then padding."""
@@ -119,8 +63,8 @@ class Fetcher:
     def fetch_one(self, record_id: int) -> Batch:
         if (batch := self.fetch_unless_omitted(record_id)) is not None:
             return batch
-        if record_id in self.omissions.damage:
-            raise DamageError(self.omissions.damage[record_id])
+        if damage := self.omissions.damage_to(record_id):
+            raise DamageError(damage)
         raise TFRecordError(f"id {record_id} ({self._place(record_id)}) is excluded from this Dataset")
 
     def _with_stand_ins(self, gathered: Records, ids: Integers, size: int) -> Records:
@@ -139,20 +83,20 @@ class Fetcher:
         return records
 
     def _gather_spare(self) -> Records:
-        for record_id in range(self._spare, len(self.catalog)):
-            ids = np.array([record_id])
-            if not self.omissions.among(ids)[0]:
-                self._spare = record_id
-                return self.gather(ids)
-        raise TFRecordError("every record is damaged or excluded, so none can stand in")
+        record_id = self.omissions.first_kept()
+        if record_id == len(self.catalog):
+            raise TFRecordError("every record is damaged or excluded, so none can stand in")
+        return self.gather(np.array([record_id]))
 
     def _settle(self, records: Records, row: int, retried: set[int]) -> None:
         """Reads a failed row once more. Then it is mended in place, noted as skipped, or raised."""
         record_id = int(records.ids[row])
+        if self.omissions.among(records.ids[row : row + 1])[0]:
+            return  # with the rest of its region
         again = self.gatherer.gather(records.ids[row : row + 1])
         self._judge.decode(again)
         if again.status[0] != Code.OK:
-            self.omissions.meet([(record_id, self._damage(again))])
+            self.omissions.meet([self.catalog.extent(record_id, self._damage(again))])
         elif record_id in retried:
             raise TFRecordError(
                 f"{self._place(record_id)} is intact, yet failed its checks twice on the way to the batch: "

@@ -65,7 +65,8 @@ def damage_of(path: str, scan: _native.Scan, faults: list[Fault], head: bytes) -
     count = scan.flaw_count
     starts = [flaw.offset for flaw in flaws]
     between_records = []
-    for fault, record in zip(faults, scan.marked_records, strict=True):
+    # A stream that fails before its first byte is never read by the scan.
+    for fault, record in zip(faults, scan.marked_records or [0] * len(faults), strict=True):
         at = bisect_right(starts, fault.offset) - 1
         if at >= 0 and fault.offset <= damage[at].end and damage[at].kind != "bad_example":
             if damage[at].kind != "compression":

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import resource
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +17,7 @@ from tfrecord.index.catalog import Catalog
 from tfrecord.records import FRAMING_SIZE, MAX_PAYLOAD_SIZE, Code, Integers, Records, offsets_of
 from tfrecord.storage import is_url
 from tfrecord.storage.files import File
+from tfrecord.storage.open_files import OpenFiles, descriptor_budget
 from tfrecord.storage.streams import Inflated, inflated
 from tfrecord.workers import in_order
 
@@ -28,9 +27,6 @@ REMOTE_SPAN = 4 << 20
 MOST_STREAMS = 64  # compressed files that keep their place
 
 
-Value = TypeVar("Value")
-
-
 class OpenStream(NamedTuple):
     file: File
     stream: Inflated
@@ -38,40 +34,14 @@ class OpenStream(NamedTuple):
     lock: threading.Lock
 
 
-class Recent(Generic[Value]):
-    """The latest few open files. Dropping one closes it, once no thread is reading it."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._lock = most, threading.Lock()
-        self._values: OrderedDict[int, Value] = OrderedDict()
-        self.get = self._values.get
-
-    def put(self, number: int, value: Value) -> None:
-        with self._lock:
-            self._values[number] = value
-            self._values.move_to_end(number)
-            if len(self._values) > self._most:
-                self._values.popitem(last=False)
-
-    def drop(self, number: int) -> None:
-        with self._lock:
-            self._values.pop(number, None)
-
-    def clear(self) -> None:
-        with self._lock:
-            self._values.clear()
-
-
 class Gatherer:
     """Reads records for any number of threads of one process, with a bounded number of files open."""
 
     def __init__(self, catalog: Catalog, threads: int = 1) -> None:
         self._catalog, self._threads = catalog, threads
-        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        most_open = 4096 if limit == resource.RLIM_INFINITY else min(4096, max(8, limit // 4))
-        self._group_size = max(1, most_open // (2 * max(threads, 4)))
-        self._files: Recent[File] = Recent(most_open)
-        self._streams: Recent[OpenStream] = Recent(min(most_open, MOST_STREAMS))
+        self._group_size = max(1, descriptor_budget() // (2 * max(threads, 4)))
+        self._files: OpenFiles[File] = OpenFiles()
+        self._streams: OpenFiles[OpenStream] = OpenFiles(MOST_STREAMS)
         self._checked: dict[int, int] = {}  # each file's stamp when it was checked against the index
         self._is_direct = (catalog.entries["codec"] == 0) & ~np.fromiter(map(is_url, catalog.paths), bool)
 
@@ -85,6 +55,7 @@ class Gatherer:
             distinct, rows = np.unique(ids, return_inverse=True)
             return self.gather(distinct, allocate, check).take(rows)
 
+        self._catalog.check_empty_files()
         files, offsets, sizes = self._catalog.locate(ids)
         status = np.zeros(len(ids), np.uint32)
         # An index is not trusted with an allocation.

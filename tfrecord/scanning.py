@@ -18,6 +18,7 @@ from tfrecord.workers import in_order, stop_if_cancelled, usable_cores
 Result = TypeVar("Result")
 
 PIECE_SIZE = 16 << 20  # what a thread takes at a time
+MOST_THREADS = 1024
 REMOTE_THREADS = 8  # they mostly wait, so the number of cores is no guide
 
 
@@ -49,6 +50,7 @@ def for_each_file(
     """Calls work(path, threads) for each path, sharing the threads out across files and within them."""
     if threads is None:
         threads = REMOTE_THREADS if any(map(is_url, paths[:1])) else usable_cores()
+    threads = min(threads, MOST_THREADS)
     within = -(-threads // max(1, len(paths)))
     return in_order(lambda path: work(path, within), paths, min(threads, len(paths)))
 

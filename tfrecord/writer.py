@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+import threading
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -25,6 +26,7 @@ class Writer:
     """Writes records to a file that appears, whole, when the writer is closed.
 
     Until then, and if the `with` block raises, an older file of that name stays as it was.
+    Threads may share a writer.
     """
 
     _output: Output | None = None
@@ -44,11 +46,10 @@ class Writer:
         )
         self._output = Storage(storage_options).create(self._path, durable=True)
         self._failed = False
+        self._lock = threading.Lock()
 
     def write(self, record: Buffer | Mapping[str, Any]) -> None:
         """Writes bytes as they are, or a dict of features as an Example."""
-        if self._output is None:
-            raise ValueError(f"the Writer of {self._path} is closed")
         if isinstance(record, Mapping):
             from tfrecord.example import serialize
 
@@ -57,23 +58,30 @@ class Writer:
             payload = memoryview(record)
         except TypeError:
             raise TypeError(f"a record is bytes or a dict of features, not {type(record).__name__}") from None
+        if payload.format == "O":
+            raise TypeError("a record is bytes or a dict of features, not an array of objects")
         payload = (
             payload.cast("B") if payload.c_contiguous and payload.nbytes else memoryview(payload.tobytes())
         )
         length = struct.pack("<Q", len(payload))
         header = length + struct.pack("<I", _native.masked_crc32c(length))
-        try:
-            for piece in (header, payload, struct.pack("<I", _native.masked_crc32c(payload))):
-                self._output.write(self._deflater.compress(piece) if self._deflater else piece)
-        except BaseException:
-            self._failed = True  # half a record must never be committed
-            self._discard()
-            raise
+        footer = struct.pack("<I", _native.masked_crc32c(payload))
+        with self._lock:
+            if self._output is None:
+                raise ValueError(f"the Writer of {self._path} is closed")
+            try:
+                for piece in (header, payload, footer):
+                    self._output.write(self._deflater.compress(piece) if self._deflater else piece)
+            except BaseException:
+                self._failed = True  # half a record must never be committed
+                self._discard()
+                raise
 
     def close(self) -> None:
+        with self._lock:
+            output, self._output = self._output, None
         if self._failed:
             raise OSError(f"{self._path} was not written, because a write failed")
-        output, self._output = self._output, None
         if output is not None:
             with output:
                 output.write(self._deflater.flush() if self._deflater else b"")

@@ -1,12 +1,13 @@
 import gzip
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import tfrecord
 from tests.support import files
-from tests.support.commands import python
+from tests.support.commands import COMMAND, python
 
 PAYLOADS = [b"one", b"two", b"three"]
 
@@ -119,3 +120,13 @@ def test_a_full_disk_leaves_the_old_file_or_none(cli, arguments):
     code = "import resource, tfrecord.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (30, 30)); "
     assert python(f"{code}print(tfrecord.cli.main([{arguments}]))") == "2\n"
     assert (indexes(), Path("a.tfrecord.tfidx").read_bytes()) == (["a.tfrecord.tfidx"], before)
+
+
+def test_other_things_that_an_index_must_not_replace(cli):
+    files.flip("b.tfrecord", 9)
+    Path("list").write_text("a.tfrecord")
+    assert cli("index", "a.tfrecord", "-o", "b.tfrecord").status == 2
+    assert cli("index", "--files-from", "list", "-o", "list").status == 2
+    with open("list", "ab") as log:
+        subprocess.run([*COMMAND, "index", "a.tfrecord", "--format=dali", "-o", "/dev/stdout"], stdout=log)
+    assert Path("list").read_text().startswith("a.tfrecord0 19\n")

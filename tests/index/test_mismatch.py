@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shlex
 
 import pytest
 
@@ -79,13 +80,53 @@ def test_a_flipped_bit_in_the_data_is_not_blamed_on_the_index(cli, data, index, 
     assert cli("validate", "--json", data, "--index", index).damage == [(kind, AT[record])]
 
 
-def test_ids_hold_when_a_range_is_zeroed_after_indexing(data, index):
+@pytest.mark.parametrize("format", ["binary", "dali"])
+@pytest.mark.parametrize(
+    ("begin", "end", "kind"),
+    [(AT[10], 900, "length_crc"), (AT[10] + 20, 900, "data_crc"), (0, 3000, "not_tfrecord")],
+)
+def test_a_range_zeroed_after_indexing_is_one_region_and_shifts_no_id(data, index, format, begin, end, kind):
+    build_index(data).save(index, format=format)
     with open(data, "r+b") as file:
-        file.seek(AT[10])
-        file.write(bytes(AT[13] - AT[10]))
-    ds = Dataset(data, index=index, on_damage="skip")
-    assert (list(ds), ds[13]) == (PAYLOADS[:10] + PAYLOADS[13:], PAYLOADS[13])
-    assert [(damage.kind, damage.record) for damage in ds.damage] == [("length_crc", n) for n in (10, 11, 12)]
+        file.seek(begin)
+        file.write(bytes(AT[end] - begin))
+    ds, first = Dataset(data, index=index, on_damage="skip", max_damaged=1), 10 if begin else 0
+    assert list(ds) == PAYLOADS[:first] + PAYLOADS[end:]
+    assert (len(ds), spans(ds.damage)) == (3000, [(kind, AT[first], AT[end], first)])
+    with pytest.raises(DamageError, match=kind):
+        ds[500]
+
+
+def test_a_shard_that_was_empty_when_the_set_was_indexed_is_not_dropped(data, index):
+    late = files.write(data.with_name("late"), [])
+    build_index([data, late]).save(index)
+    files.write(late, [b"arrived"])
+    for paths in ([data, late], [late]):
+        with pytest.raises(DamageError, match="index_mismatch"):
+            Dataset(paths, index=index)[0]
+
+
+def test_a_named_index_that_marks_mended_damage(cli, data, index):
+    files.flip(data, AT[500] + 15)
+    build_index(data, verify=True, on_damage="skip").save(index)
+    files.flip(data, AT[500] + 15)
+    assert all("no longer there" in message for message in complaints(cli, data, index))
+
+
+@pytest.mark.parametrize("name", ["data.tfidx", "data.idx", "other name.idx", "other"])
+def test_the_cure_cures(cli, data, name):
+    build_index(data).save(name, format="dali" if name.endswith(".idx") else "binary")
+    files.write(data, PAYLOADS[1:])
+    with pytest.raises(DamageError) as raised:
+        Dataset("data", index=name)
+    assert cli(*shlex.split(str(raised.value).split("`")[1])[1:]).status == 0
+    assert len(Dataset("data", index=name)) == 2999
+
+
+def test_data_cut_between_records_is_at_fault_under_a_text_index(cli, data, index):
+    build_index(data).save(index, format="dali")
+    os.truncate(data, AT[2000])
+    assert all(DATA in message for message in complaints(cli, data, index))
 
 
 def lines(**changed):

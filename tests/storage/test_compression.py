@@ -154,3 +154,7 @@ def test_the_writer_makes_standard_streams(path, codec, inflate):
         for payload in PAYLOADS:
             writer.write(payload)
     assert inflate(path.read_bytes()) == DATA
+
+
+def test_a_pipe_that_fails_before_its_first_byte():
+    assert spawned("validate", "--json", "-", input=gzip.compress(DATA)[:10]).damage == [("truncated", 0)]

@@ -31,6 +31,7 @@ def tree(tmp_path, monkeypatch):
         (["set/b", "set/deep", "set/a", "set/b"], ["set/b", "set/deep/c", "set/a", "set/b"]),
         ("set/info.json", ["side"]),
         ("train@3", ["0", "1", "2"]),
+        ({"x@2", "set/b", "set/a"}, ["set/a", "set/b", "x@2"]),
         ("x@2", ["x@2"]),
         ("my [1] данные *.tfr", ["my [1] данные *.tfr"]),
     ],
@@ -39,7 +40,7 @@ def test_forms(paths, expected):
     assert [payload.decode() for payload in tfrecord.Dataset(paths)] == expected
 
 
-@pytest.mark.parametrize("paths", ["absent", "absent*", "set/*.json", "train@4", ["set", "absent"]])
+@pytest.mark.parametrize("paths", ["", "absent", "absent*", "set/*.json", "train@4", ["set", "absent"]])
 def test_nothing_found_is_an_error(paths):
     with pytest.raises(FileNotFoundError):
         tfrecord.Dataset(paths)
@@ -95,3 +96,10 @@ def test_another_format_is_named(tmp_path, content, name):
     (damage,) = tfrecord.validate("data").damage
     assert (damage.kind, damage.offset) == ("not_tfrecord", 0)
     assert name in damage.message
+
+
+def test_shards_may_each_carry_a_hash(tmp_path, cli):
+    for number in (0, 1, 3):
+        files.write(f"set/part-0000{number}-of-00004-{number}af.tfrecord", [])
+    missing = [line["path"] for line in cli("validate", "--json", "set").lines if not line["ok"]]
+    assert missing == ["set/part-00002-of-00004*.tfrecord"]

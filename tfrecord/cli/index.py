@@ -18,6 +18,7 @@ from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.scanning import ScanOptions
 from tfrecord.storage import Storage
 from tfrecord.storage.inflate import detect_codec
+from tfrecord.storage.paths import looks_like_data
 from tfrecord.validation import report_of
 
 if TYPE_CHECKING:
@@ -108,7 +109,8 @@ class IndexEach(Job):
         if index is earlier:
             return Outcome(report_of(index), remark=f"{target} is current")
         if index.damage and not settings.skip_damaged:
-            return Outcome(report_of(index), remark=NO_INDEX)
+            stale = f", and the older {target} is still there" if exists else ""
+            return Outcome(report_of(index), remark=NO_INDEX + stale)
         try:
             return Outcome(report_of(index), remark=settings.write(target, [index], exists))
         except OSError as error:
@@ -132,6 +134,8 @@ def run(options: Namespace, console: Console) -> int:
     survey = Survey(options, console)
     verify = options.verify or options.skip_damaged
     settings = Settings(survey.storage, options.format, verify, options.skip_damaged, options.force)
+    if options.output is not None:
+        _check_output(survey, options.output)
     if options.output is not None and len(survey) > 1:
         return _index_set(survey, settings, options.output)
 
@@ -142,6 +146,16 @@ def run(options: Namespace, console: Console) -> int:
     for outcome in survey.run(job):
         survey.report(outcome)
     return survey.finish()
+
+
+def _check_output(survey: Survey, target: str) -> None:
+    options, absolute = survey.options, survey.storage.absolute
+    if options.files_from is not None and survey.storage.same_file(target, options.files_from):
+        raise ValueError(f"the index would overwrite {target}, which is an input")
+    if looks_like_data(target) and os.path.dirname(absolute(target)) in map(absolute, options.paths):
+        survey.console.complain(
+            "warning", f"{target} will be taken for data in that folder; end its name in .tfidx"
+        )
 
 
 def _refuse_clashes(job: IndexEach, paths: list[str]) -> None:

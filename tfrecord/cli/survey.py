@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from abc import ABC, abstractmethod
 from argparse import Namespace
 from collections.abc import Generator, Iterator, Sequence
@@ -15,7 +14,7 @@ from tfrecord.cli.console import CLEAN, DAMAGED, FAILED, Console, describe_error
 from tfrecord.errors import Damage
 from tfrecord.scanning import ScanOptions, for_each_file
 from tfrecord.storage import Storage
-from tfrecord.storage.paths import Listing
+from tfrecord.storage.paths import listing_of, look_up_each
 from tfrecord.validation import Report
 
 
@@ -87,8 +86,8 @@ class Survey:
     def __post_init__(self) -> None:
         self._entries: list[str | Outcome] = []  # a file to run the job on, or an outcome known already
         self._counted: set[str] = set()
-        for path in self._paths_given():
-            self._entries += self._expand(path)
+        for entries in look_up_each(self._expand, self._paths_given()):
+            self._entries += entries
         self.files = [entry for entry in self._entries if isinstance(entry, str)]
 
     def __len__(self) -> int:
@@ -143,7 +142,7 @@ class Survey:
     def _paths_given(self) -> list[str]:
         paths, listed = list(self.options.paths), self.options.files_from
         if listed is not None:
-            with open(sys.stdin.fileno() if listed == "-" else listed, "rb", closefd=listed != "-") as file:
+            with open(0 if listed == "-" else listed, "rb", closefd=listed != "-") as file:
                 lines = file.read().removeprefix(b"\xef\xbb\xbf").splitlines()
             paths += [os.fsdecode(line) for line in lines if line.strip()]
         if not paths:
@@ -155,16 +154,15 @@ class Survey:
         return paths
 
     def _expand(self, path: str) -> list[str | Outcome]:
-        listing = Listing()
         try:
-            listing.add(path, self.storage)
+            listing = listing_of(path, self.storage)
         except (OSError, ValueError) as error:
             return [failure(path, error)]
         if not self.gaps_are_damage:
             if listing.gaps:
                 self.console.complain("warning", listing.about_gaps())
             return [*listing.files]
-        self._counted |= listing.counted
+        self._counted.update(listing.files if listing.counted else ())
         gaps = set(listing.gaps)
         return [missing_shard(each) if each in gaps else each for each in sorted([*listing.files, *gaps])]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tfrecord.cli.console import CLEAN, Console
+from tfrecord.cli.console import CLEAN, Console, plural
 from tfrecord.cli.survey import Job, Outcome, Survey
 from tfrecord.errors import Damage, DamageError
 from tfrecord.scanning import ScanOptions
@@ -57,7 +57,7 @@ class Validate(Job):
 def run(options: Namespace, console: Console) -> int:
     survey = Survey(options, console, gaps_are_damage=True)
     job = Validate(survey.storage, options.examples, options.index)
-    _check_use(job, survey.files)
+    _check_use(job, survey.files, console)
     for outcome in survey.run(job):
         report = outcome.report
         if outcome.status == CLEAN and report.records == 0:
@@ -74,7 +74,7 @@ def run(options: Namespace, console: Console) -> int:
     return survey.finish()
 
 
-def _check_use(job: Validate, paths: list[str]) -> None:
+def _check_use(job: Validate, paths: list[str], console: Console) -> None:
     if job.index is None:
         return
     from tfrecord.index.files import IndexFile
@@ -83,5 +83,15 @@ def _check_use(job: Validate, paths: list[str]) -> None:
     if "-" in paths:
         raise ValueError("--index needs a file to check against, not standard input")
     index = job.shared_index
-    if isinstance(index, IndexFile) and isinstance(index.content, TextIndex) and len(paths) > 1:
-        raise ValueError(f"{job.index} is a DALI text index, which describes one file; name a folder of them")
+    if not isinstance(index, IndexFile):
+        return
+    if isinstance(index.content, TextIndex):
+        if len(paths) > 1:
+            raise ValueError(
+                f"{job.index} is a DALI text index, which describes one file; name a folder of them"
+            )
+        return
+    matched = set(index.content.numbers_of([job.storage.absolute(path) for path in paths]))
+    if others := [name for number, name in enumerate(index.content.names) if number not in matched]:
+        absent = f"{plural(len(others), 'file')} not among these, such as {others[0]}"
+        console.complain("warning", f"{job.index} also lists {absent}")

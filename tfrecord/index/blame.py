@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfrecord.errors import Damage, DamageError
-from tfrecord.findings import CURE
 from tfrecord.index.binary import BinaryIndex
 from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.index.files import mismatch
 from tfrecord.index.text import TextIndex
 from tfrecord.scanning import ScanOptions
 from tfrecord.storage.files import File
+
+IF_CUT = "Fetch the file again or, if that was meant, index it anew"
 
 
 def numbers_in(index: BinaryIndex, index_path: str, paths: list[str], absolute: list[str]) -> list[int]:
@@ -29,7 +30,7 @@ def numbers_in(index: BinaryIndex, index_path: str, paths: list[str], absolute: 
 
 def check_file(indexed: FileIndex, index_path: str, file: File) -> None:
     """Raises unless the index is this file's. Damage that has moved nothing is left for the reads to find."""
-    if not indexed.seems_to_describe(file):
+    if not indexed.is_current(file):
         actual = index_file(file, ScanOptions(verify=file.size == indexed.stored_size))
         if damage := compare(indexed, index_path, actual):
             raise DamageError(damage)
@@ -46,7 +47,7 @@ def compare(indexed: FileIndex, index_path: str, actual: FileIndex) -> Damage | 
     sizes = f"{indexed.records} records in {indexed.stored_size} bytes"
     now = f"{actual.records} in {actual.stored_size}"
     same_start = indexed.signature >> 32 == actual.signature >> 32
-    new_damage = [damage for damage in actual.damage if damage not in indexed.damage]
+    new_damage = _new_damage(indexed, actual)
 
     if new_damage and (same_start or new_damage[0].offset == 0):
         first = new_damage[0]
@@ -54,10 +55,11 @@ def compare(indexed: FileIndex, index_path: str, actual: FileIndex) -> Damage | 
         return replace(first, kind="index_mismatch", message=f"{message} ({first.kind}): {first.message}")
     if actual.data_size < indexed.data_size and record == actual.records and (same_start or not record):
         message = f"the data file is at fault: {index_path} describes {sizes}, and it is cut to {now}"
-        cure = "Fetch the file again or, if that was meant, run `tfrecord index --force` on it"
-        return Damage(actual.path, "index_mismatch", *where, f"{message}. {cure}")
+        return Damage(actual.path, "index_mismatch", *where, f"{message}. {IF_CUT}")
     if record == indexed.records < actual.records and same_start:
         problem = f"is stale: it describes {sizes}, and records were appended since ({now})"
+    elif same_size and indexed.damage and not actual.damage:
+        problem = "marks damage that is no longer there"
     elif same_size:
         problem = "describes another file, or another version of this one, of the same size"
     else:
@@ -65,11 +67,17 @@ def compare(indexed: FileIndex, index_path: str, actual: FileIndex) -> Damage | 
     return mismatch(actual.path, index_path, problem, *where)
 
 
+def _new_damage(indexed: FileIndex, actual: FileIndex) -> list[Damage]:
+    marked = {(damage.offset, damage.end) for damage in indexed.damage}
+    return [damage for damage in actual.damage if (damage.offset, damage.end) not in marked]
+
+
 def _same_records(indexed: FileIndex, actual: FileIndex) -> bool:
     if (indexed.codec, indexed.data_size) != (actual.codec, actual.data_size):
         return False
-    faults = (each for each in actual.damage if each.kind == "compression" and each.offset < actual.data_size)
-    if any(fault not in indexed.damage for fault in faults):
+    if any(
+        each.kind == "compression" and each.offset < actual.data_size for each in _new_damage(indexed, actual)
+    ):
         return False  # whole records may have gone with it
     if not actual.damage:
         same = indexed.fingerprint == actual.fingerprint and indexed.signature == actual.signature
@@ -105,14 +113,13 @@ def blame_entry(index_path: str, record: int, offset: int, size: int, actual: Fi
         and tuple(actual.boundaries[at : at + 2]) == (offset, offset + size)
     ):
         return None
-    if region and region.kind != "not_tfrecord":
-        if region.offset == offset:
-            return replace(region, record=record)
-        message = f"it lies in a damaged region that starts at offset {region.offset}. {CURE}"
-        kind = region.kind if region.kind in ("compression", "truncated") else "length_crc"
-        return Damage(actual.path, kind, offset, region.end, record, message)
     if region:
         return region
+    if offset == actual.data_size:
+        message = (
+            f"the data file is at fault: it ends just where {index_path} has entry {record}, so it is cut"
+        )
+        return Damage(actual.path, "index_mismatch", offset, offset, record, f"{message}. {IF_CUT}")
 
     if offset + size > actual.data_size:
         found = f"the data ends at {actual.data_size} (if it was cut, fetch it again)"
@@ -162,6 +169,8 @@ def compare_text(index: TextIndex, index_path: str, actual: FileIndex) -> Iterat
         if damage and damage.kind == "index_mismatch":
             fits = False
             yield damage
+            if offset == actual.data_size:
+                return  # the entries after it would only say the same
     # Any other subset was chosen by somebody, but this is what a cut or a stale index looks like.
     end = listed_prefix(index)
     if fits and end is not None and len(index) < actual.intact:

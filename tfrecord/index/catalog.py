@@ -6,6 +6,7 @@ import hashlib
 import struct
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -56,6 +57,20 @@ class Catalog:
         self.compressed = bool(self.entries["codec"].any())
         self.remote = any(map(is_url, paths))
 
+        self._marked: list[int] = []  # files with damage in their index
+        self._unchecked: list[int] = []
+        with_own_index: list[int] = []
+        for source, positions, numbers in self._parts:
+            if isinstance(source.content, BinaryIndex):
+                damaged, pairs = source.content.damaged_files, zip(positions, numbers, strict=True)
+                self._marked += [position for position, number in pairs if number in damaged]
+                with_own_index += positions if len(source.content.names) == 1 else []
+        if index is not None:  # those that were found have just been checked
+            self._check_now(sorted({*with_own_index, *self._marked}))
+            self._unchecked = np.flatnonzero(self.entries["records"] == 0).tolist()
+            if len(self) == 0:
+                self.check_empty_files()
+
     def __len__(self) -> int:
         return int(self.first_ids[-1])
 
@@ -76,18 +91,40 @@ class Catalog:
         with self.storage.open(self.paths[position]) as file:
             return _is_header_for(content_of(file, self.file_index(position).codec).read(offset, 12), size)
 
-    def known_damage(self) -> Iterator[tuple[int | None, Damage]]:
+    def known_damage(self) -> Iterator[tuple[Damage, Integers]]:
         """What the indexes mark, each with its id unless it lies between records."""
-        for index, positions, numbers in self._parts:
-            if isinstance(index.content, BinaryIndex) and index.content.damaged_files:
-                for position, number in zip(positions, numbers, strict=True):
-                    if number in index.content.damaged_files:
-                        for damage in self.file_index(position).damage:
-                            is_record = damage.end > damage.offset
-                            yield (
-                                (int(self.first_ids[position]) + damage.record if is_record else None),
-                                damage,
-                            )
+        for position in self._marked:
+            for damage in self.file_index(position).damage:
+                record_id = self.first_ids[position] + damage.record
+                yield damage, np.arange(record_id, record_id + (damage.end > damage.offset))
+
+    def extent(self, record_id: int, damage: Damage) -> tuple[Damage, Integers]:
+        """Every id in the damaged region that this one was found in."""
+        number, _, offset, size = self.position_of(record_id)
+        if damage.kind == "index_mismatch" or (damage.offset, damage.end) == (offset, offset + size):
+            return damage, np.array([record_id])
+        slot, count = self.entries[["first_slot", "records"]][number].item()
+        offsets = self._begins[slot : slot + count]
+        records = np.flatnonzero((offsets >= damage.offset) & (offsets < damage.end))
+        return replace(damage, record=int(records[0])), records + self.first_ids[number]
+
+    def check_empty_files(self) -> None:
+        """No read would open a file that a set's index lists as empty, though it may have filled since."""
+        if self._unchecked:
+            self._check_now(self._unchecked)
+            self._unchecked = []
+
+    def _check_now(self, positions: list[int]) -> None:
+        def check(path: str, _: int) -> None:
+            with self.storage.open(path) as file:
+                for position in places[path]:
+                    self.check(position, file)
+
+        places: dict[str, list[int]] = {}
+        for position in positions:
+            places.setdefault(self.paths[position], []).append(position)
+        for _ in for_each_file(check, list(places)):
+            pass
 
     @cached_property
     def digest(self) -> str:
@@ -178,7 +215,7 @@ class Catalog:
                 if _is_header_for(file.read(offset, 12), size) and offset + size <= file.size:
                     continue
                 damage = blame.blame_entry(index_path, record, offset, size, self._scan(position, file))
-                if damage and damage.kind in ("index_mismatch", "not_tfrecord"):
+                if damage and (damage.kind == "index_mismatch" or offset + size > file.size):
                     raise DamageError(damage)
             footers = b"".join(file.read(int(ends[record]) - 4, 4) for record in reversed(both_ends))
             signature = int.from_bytes(footers, "little")

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tfrecord import _native
 from tfrecord.errors import Damage, DamageError
 from tfrecord.index import SUFFIXES, binary, text
 from tfrecord.index.binary import BinaryIndex, MalformedIndex
@@ -28,8 +29,15 @@ LARGEST_READ_WHOLE = 16 << 20  # a larger binary index is mapped, and its offset
 
 def mismatch(data: str, index: str, problem: str, offset: int = 0, end: int = 0, record: int = 0) -> Damage:
     """The index is at fault. `problem` goes on from its name."""
-    named = "DATA" if data == index else shlex.quote(data)
-    message = f"the index is at fault: {index} {problem}. Rebuild it with `tfrecord index --force {named}`"
+    words = ["tfrecord index --force", "DATA" if data == index else shlex.quote(data)]
+    words += ["--format dali"] if index.endswith(SUFFIXES["dali"]) else []
+    beside = index in (data + suffix for suffix in SUFFIXES.values())
+    cure = (
+        f"`{' '.join(words)}`"
+        if beside
+        else f"`{' '.join(words)} -o {shlex.quote(index)}` (for a set, name all its files)"
+    )
+    message = f"the index is at fault: {index} {problem}. Rebuild it with {cure}"
     return Damage(data, "index_mismatch", offset, end, record, message)
 
 
@@ -86,6 +94,13 @@ def holds_records(file: File) -> bool:
     )
 
 
+def _has_a_header(file: File) -> bool:
+    """For data whose beginning is damaged."""
+    if file.fd is None or file.read(0, 8) == binary.MAGIC:
+        return False
+    return _native.scan((file.fd, min(file.size, 16 << 20)), False, False, False, 0, 1, 1, None).saw_header
+
+
 def encode_binary(files: Sequence[FileIndex], data: list[str], path: str) -> Iterable[Buffer]:
     """`data` and `path` are the absolute paths of the data files and of the index."""
     folder = os.path.commonprefix(data).rpartition("/")[0]  # noqa: RUF071 (commonpath would mangle URLs)
@@ -120,7 +135,7 @@ def refuse_text_for(data: str, codec: str) -> None:
 def refuse_to_overwrite_data(path: str, data: Iterable[str], storage: Storage) -> None:
     try:
         with storage.open(path) as file:
-            is_data = holds_records(file)
+            is_data = holds_records(file) or _has_a_header(file)
     except OSError:
         return
     if is_data or any(storage.same_file(path, each) for each in data):

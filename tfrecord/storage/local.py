@@ -70,12 +70,13 @@ class LocalOutput(Output):
             mode = os.stat(resolved).st_mode
         except OSError:
             mode = None
-        # A device or a pipe must be written to, never replaced.
-        self._in_place = mode is not None and not stat.S_ISREG(mode)
+        # A device, a pipe or a descriptor that the shell opened must be written to, never replaced.
+        is_descriptor = resolved.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
+        self._in_place = is_descriptor or (mode is not None and not stat.S_ISREG(mode))
         self._target = os.path.realpath(resolved) if os.path.islink(resolved) else resolved
         self._temporary = os.path.join(os.path.dirname(self._target), f".tfrecord-{os.urandom(8).hex()}.tmp")
         try:
-            raw = FileIO(resolved, "w") if self._in_place else FileIO(self._temporary, "x")
+            raw = FileIO(resolved, "a") if self._in_place else FileIO(self._temporary, "x")
         except OSError as error:
             raise about(path, error) from None
         self._file = BufferedWriter(raw, 1 << 16)
@@ -143,7 +144,7 @@ class LocalStore:
             self._folder = ""
 
     def resolve(self, path: str) -> str:
-        return path if path.startswith("/") else self._folder + path
+        return path if path[:1] in ("/", "") else self._folder + path
 
     def open(self, path: str) -> LocalFile:
         return LocalFile(path, self.resolve(path))
