@@ -72,7 +72,6 @@ def test_dali_is_given_an_explicit_stream_and_the_batch_outlives_its_copy(machin
         return external_source(*arguments, **options)
 
     monkeypatch.setattr(dali.fn, "external_source", recorded)
-    monkeypatch.setitem(sys.modules, "cupy", machine.cupy)
     with dali.Pipeline(BATCH, 1, None) as pipe:
         row = tfrecord.dali.external_source(Loader(ds, BATCH, device="cuda:1"))
         pipe.set_outputs(*row.values())

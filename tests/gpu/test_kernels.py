@@ -87,7 +87,7 @@ def test_any_feature_reads_as_on_the_cpu(gpu):
     pairs += [Decoders(gpu, {"x": Sequence(spec, key="a")}) for spec in READERS if isinstance(spec, Fixed)]
     seen = set()
 
-    @settings(max_examples=25)
+    @settings(max_examples=60)
     @given(st.lists(strategies.features, min_size=6, max_size=6), st.integers(0, 99))
     def check(features, seed):
         features += [each for feature in features for each in mutations(feature, 1, seed)]
@@ -100,7 +100,7 @@ def test_any_feature_reads_as_on_the_cpu(gpu):
 
 
 def test_any_features_of_any_examples_read_as_on_the_cpu(gpu):
-    @settings(max_examples=60)
+    @settings(max_examples=150)
     @given(
         st.lists(specs(st.sampled_from(strategies.KEYS)), min_size=1, max_size=4),
         st.sets(st.sampled_from("0123"), max_size=1),

@@ -27,4 +27,4 @@ def test_the_kernels_compile_without_spills(architecture):
     assert sorted(re.findall(r"entry function '(\w+)'", log)) == sorted(cuda.KERNELS)
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
     assert max(map(int, re.findall(r"(\d+) bytes stack frame", log))) < 1024  # more would resize every stack
-    assert [line for line in log.splitlines() if "warning" in line and "never referenced" not in line] == []
+    assert all("never referenced" in warning for warning in re.findall(r": warning.*", log)), log
