@@ -14,7 +14,23 @@ def test_known_vectors(backend):
 
 def test_every_length_and_alignment_matches_the_crc32c_package(backend):
     data = memoryview(random.Random(0).randbytes(100_000))
-    for size in [*range(1700), 12287, 12288, 12289, 13055, 13056, 24576, 99_990]:
+    for size in [
+        *range(1700),
+        4095,
+        4096,
+        4097,
+        8200,
+        31_871,
+        31_872,
+        31_873,
+        12287,
+        12288,
+        12289,
+        13055,
+        13056,
+        24576,
+        99_990,
+    ]:
         piece = data[size % 9 :][:size]
         assert _native.crc32c(piece) == crc32c.crc32c(piece), size
 

@@ -115,7 +115,7 @@ def test_a_payload_that_is_no_example_is_damage(tmp_path):
 def test_a_read_that_fails_once_is_logged_and_mended(path, monkeypatch, caplog):
     ds, gather = Dataset(path), _native.gather
 
-    def flips_a_bit_in_memory(fds, offsets, buffer, starts, sizes, status, check):
+    def flips_a_bit_in_memory(fds, offsets, buffer, starts, sizes, status, *_):
         monkeypatch.undo()
         gather(fds, offsets, buffer, starts, sizes, status, False)
         buffer[starts[1] + 14] ^= 1

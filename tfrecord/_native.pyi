@@ -55,7 +55,14 @@ def scan(
     """Walks a Source, or a (descriptor, size) pair. A negative `most_flaws` lists them all."""
 
 def gather(
-    fds: _Array, offsets: _Array, buffer: _Array, starts: _Array, sizes: _Array, status: _Array, check: bool
+    fds: _Array,
+    offsets: _Array,
+    buffer: _Array,
+    starts: _Array,
+    sizes: _Array,
+    status: _Array,
+    check: bool,
+    bypass: tuple[_Array, _Array] | None = None,
 ) -> None:
     """Reads each row into the buffer. An OSError has the descriptor as its `filename`."""
 
@@ -75,6 +82,13 @@ def describe(payload: Buffer | _Array, section: int) -> dict[bytes, list[tuple[i
 class Decoder:
     def __init__(self, keys: list[tuple[int, bytes]], columns: bytes, defaults: bytes) -> None: ...
     def decode(
-        self, buffer: _Array, starts: _Array, sizes: _Array, status: _Array, dense: list[_Array]
+        self,
+        buffer: _Array,
+        starts: _Array,
+        sizes: _Array,
+        status: _Array,
+        dense: list[_Array],
+        bypassed_output: int = ...,
+        holes: _Array | None = None,
     ) -> list[tuple[_Array, _Array, _Array]]:
         """Fills `dense`, and returns the bytes of each ragged output's values, lengths and steps."""

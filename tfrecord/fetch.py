@@ -33,7 +33,9 @@ class Fetcher:
         return ids[~omitted] if omitted.any() else ids
 
     def gather(self, ids: Integers) -> Records:
-        return self.gatherer.gather(ids, self.decoder.allocate, not self.decoder.checks_crcs)
+        decoder = self.decoder
+        bypass = decoder.bypass(len(ids)) if isinstance(decoder, CpuDecoder) else None
+        return self.gatherer.gather(ids, decoder.allocate, not decoder.checks_crcs, bypass)
 
     def finish(self, gathered: Records, ids: Integers, size: int) -> Batch:
         """Decodes `gathered`, which holds those of `ids` that were wanted, in order, into `size` rows."""

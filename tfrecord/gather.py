@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tfrecord import _native
 from tfrecord.buffers import Allocate, fresh
 from tfrecord.index.catalog import Catalog
-from tfrecord.records import FRAMING_SIZE, MAX_PAYLOAD_SIZE, Code, Integers, Records, offsets_of
+from tfrecord.records import FRAMING_SIZE, MAX_PAYLOAD_SIZE, Bypass, Code, Integers, Records, offsets_of
 from tfrecord.storage import is_url
 from tfrecord.storage.files import File
 from tfrecord.storage.open_files import OpenFiles, descriptor_budget
@@ -49,9 +49,11 @@ class Gatherer:
         self._files.clear()
         self._streams.clear()
 
-    def gather(self, ids: Integers, allocate: Allocate = fresh, check: bool = True) -> Records:
+    def gather(
+        self, ids: Integers, allocate: Allocate = fresh, check: bool = True, bypass: Bypass | None = None
+    ) -> Records:
         """Reads each id once, in file order. With `check`, the status covers both CRCs."""
-        if not (ids[1:] > ids[:-1]).all():
+        if bypass is None and not (ids[1:] > ids[:-1]).all():
             distinct, rows = np.unique(ids, return_inverse=True)
             return self.gather(distinct, allocate, check).take(rows)
 
@@ -71,8 +73,11 @@ class Gatherer:
 
         direct = readable & self._is_direct[files]
         if direct.all():
+            records.bypass = bypass
             self._read_direct(records, files, offsets, check)
             return records
+        if bypass:
+            return self.gather(ids, allocate, check)
         for rows, read in ((direct, self._read_direct), (readable & ~direct, self._read_indirect)):
             some = records.take(np.flatnonzero(rows))
             read(some, files[rows], offsets[rows], check)
@@ -99,6 +104,7 @@ class Gatherer:
                         records.sizes[rows],
                         records.status[rows],
                         check,
+                        records.bypass and (records.bypass.output[rows], records.bypass.holes[rows]),
                     )
                 except OSError as error:
                     path = next(file.path for file in opened if file.fd == error.filename)
@@ -192,8 +198,8 @@ class Gatherer:
 
 
 def _runs(values: Integers) -> Integers:
-    """Where each run of equal values starts in a sorted array, and then its length."""
-    if len(values) == 0 or values[0] == values[-1]:
+    """Where each run of equal values starts, and then the array's length."""
+    if len(values) == 0 or (values == values[0]).all():
         return np.array([0, len(values)] if len(values) else [0])
     return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
 

@@ -78,7 +78,6 @@ class Prefetcher:
         with stage("wait"):
             finished = self._pending[0].result()
         self._pending.popleft()
-        self._fill()
         return finished
 
     def close(self) -> None:

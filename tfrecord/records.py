@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,13 @@ class Code(IntEnum):
     OUT_OF_RANGE = 10
 
 
+class Bypass(NamedTuple):
+    """Large strings that are read straight into the rows of an output; see csrc/gather.h."""
+
+    output: Buffer  # a row for each record
+    holes: Integers  # where in the records' buffer each string would be, or -1 if it is there
+
+
 @dataclass
 class Records:
     """Row i is buffer[starts[i]:][:sizes[i]], always inside the buffer and at least FRAMING_SIZE long.
@@ -46,15 +54,25 @@ class Records:
     status: NDArray[np.uint32]
     ids: Integers
     mask: NDArray[np.bool_]
+    bypass: Bypass | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    def fill_holes(self) -> None:
+        """Undoes a bypass, which serves only a batch that decodes as it is."""
+        bypass, self.bypass = self.bypass, None
+        for string, hole in zip(*bypass, strict=True) if bypass else ():
+            if hole >= 0:
+                self.buffer[hole : hole + len(string)] = string
+
     def take(self, rows: NDArray[np.intp]) -> Records:
+        self.fill_holes()
         columns = self.starts[rows], self.sizes[rows], self.status[rows], self.ids[rows], self.mask[rows]
         return Records(self.buffer, *columns)
 
     def framed(self, row: int) -> Buffer:
+        self.fill_holes()
         start = self.starts[row]
         return self.buffer[start : start + self.sizes[row]]
 

@@ -82,6 +82,7 @@ Assemble = Callable[[Decoded], Any]
 @dataclass
 class Table:
     columns: list[Column] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)  # each column's place among the dense or the ragged
     dense: list[Dense] = field(default_factory=list)
     ragged: list[Column] = field(default_factory=list)
     keys: dict[tuple[int, bytes], int] = field(default_factory=dict)
@@ -119,3 +120,4 @@ class Table:
             column.sequence,
         )
         self.columns.append(column)
+        self.outputs.append(output)

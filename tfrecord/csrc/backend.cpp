@@ -1,6 +1,8 @@
 #include "backend.h"
 
-#if defined(__aarch64__) && defined(__linux__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
@@ -8,12 +10,23 @@
 namespace tfr {
 namespace {
 
+#if defined(__x86_64__)
+// Older compilers' __builtin_cpu_supports does not know this one.
+bool has_vpclmul() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (ecx & bit_VPCLMULQDQ);
+}
+#endif
+
 std::vector<Backend> detect() {
   std::vector<Backend> found;
 #if defined(__x86_64__)
   __builtin_cpu_init();
   if (__builtin_cpu_supports("sse4.2")) {
-    if (__builtin_cpu_supports("avx2")) found.push_back({"avx2", crc32c_sse42, decode_varints_avx2});
+    if (__builtin_cpu_supports("avx2")) {
+      if (has_vpclmul()) found.push_back({"vpclmul", crc32c_vpclmul, decode_varints_avx2});
+      found.push_back({"avx2", crc32c_sse42, decode_varints_avx2});
+    }
     found.push_back({"sse4.2", crc32c_sse42, decode_varints_portable});
   }
 #elif defined(__aarch64__) && defined(__linux__)

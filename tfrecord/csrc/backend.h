@@ -15,7 +15,7 @@ using CrcFunction = u32(u32 crc, const u8* data, size_t size);
 // and leaves `p` after the last of them.
 using VarintFunction = size_t(const u8*& p, const u8* end, i64* out, size_t room);
 
-CrcFunction crc32c_portable, crc32c_sse42, crc32c_armv8;
+CrcFunction crc32c_portable, crc32c_sse42, crc32c_vpclmul, crc32c_armv8;
 VarintFunction decode_varints_portable, decode_varints_avx2;
 
 struct Backend {

@@ -169,6 +169,12 @@ inline bool write_scalar(const Column& column, Message feature, u8* out) {
   return value <= 0x7fffffff;
 }
 
+bool is_string(Message feature, const u8* begin, u64 size) {
+  Values values;
+  return read_values(feature, values) && values.kind == kBytesList && values.single_run &&
+         values.bytes.begin == begin && values.bytes.size() == size;
+}
+
 Code write_ragged(const Column& column, Message message, const u8* buffer, const std::string& defaults,
                   RaggedOutput& output) {
   Code code = Code::kOk;
@@ -255,6 +261,9 @@ void Decoder::decode(const Batch& batch, u32* status, u8* const* dense, RaggedOu
       Code code;
       if (column.row_size == 0) {
         code = write_ragged(column, message, batch.buffer, defaults_, ragged[column.output]);
+      } else if (column.output == batch.bypassed_output && batch.holes[row] >= 0) {
+        code =
+            is_string(message, batch.buffer + batch.holes[row], column.count) ? Code::kOk : Code::kWrongCount;
       } else {
         u8* const out = dense[column.output] + row * column.row_size + column.row_offset;
         if (column.count == 1 && write_scalar(column, message, out)) continue;

@@ -18,6 +18,9 @@ struct Batch {
   const i64* starts;
   const i64* sizes;
   size_t rows;
+  // Strings that are in this dense output already (see Bypass). A row fails unless its hole is that string.
+  u32 bypassed_output = kNone;
+  const i64* holes = nullptr;
 };
 
 // A byte vector that does not clear what it grows by, and can give its memory away.

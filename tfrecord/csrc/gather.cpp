@@ -37,7 +37,7 @@ Stretch stretch_at(const Reads& reads, size_t first) {
   return {first, last, static_cast<u64>(size)};
 }
 
-// Scattered reads that miss the page cache would wait for the disk one after another. So they are tried
+// Scattered reads that miss the page cache would wait for the disk one after another. So some are tried
 // without waiting, and the first miss announces all the rest to the kernel, which then overlaps them.
 class ScatteredReader {
  public:
@@ -47,7 +47,7 @@ class ScatteredReader {
     const int fd = reads_.fds[stretch.first];
     const u64 offset = static_cast<u64>(reads_.offsets[stretch.first]) + done;
 #ifdef RWF_NOWAIT
-    if (probing_ && stretch.last < reads_.rows) {
+    if (probing_ && stretch.last < reads_.rows && reads_made_++ % kProbeEvery == 0) {
       const iovec target{out, size};
       const ssize_t got = preadv2(fd, &target, 1, static_cast<off_t>(offset), RWF_NOWAIT);
       if (got == static_cast<ssize_t>(size)) return size;
@@ -69,6 +69,8 @@ class ScatteredReader {
     }
   }
 
+  static constexpr size_t kProbeEvery = 8;  // a plain pread is cheaper
+  size_t reads_made_ = 0;
   bool probing_ = true;
 #endif
   const Reads& reads_;
@@ -98,7 +100,52 @@ void gather_stretch(const Reads& reads, const Stretch& stretch, ScatteredReader&
   std::fill(status + row, status + stretch.last, make_status(Code::kShortRead));
 }
 
+// Where a string of this size seems to start in a record's first bytes, or 0.
+u64 guess_string(Span head, u64 size) {
+  u8 prefix[1 + kMaxVarintSize] = {make_tag(1)};
+  u8* end = prefix + 1;
+  for (; size >= 0x80; size >>= 7) *end++ = static_cast<u8>(size | 0x80);
+  *end++ = static_cast<u8>(size);
+  const u8* const found = std::search(head.begin + kHeaderSize, head.end, prefix, end);
+  return found == head.end ? 0 : static_cast<u64>(found - head.begin + (end - prefix));
+}
+
+// Returns false, having settled nothing, if the record is not what a bypass expects.
+bool gather_around(const Reads& reads, size_t row, u8* buffer, const Bypass& bypass, u32* status) {
+  const u64 size = static_cast<u64>(reads.sizes[row]), offset = static_cast<u64>(reads.offsets[row]);
+  if (size < bypass.size + kFramingSize || size - bypass.size > bypass.size / 16) return false;
+  u8* const record = buffer + reads.starts[row];
+  const auto read = [&](u64 at, u8* out, u64 count) {
+    return read_fully(reads.fds[row], offset + at, out, count) == count;
+  };
+
+  const u64 head = size - bypass.size - kFooterSize;  // as late as the string can start
+  const u64 hole = read(0, record, head) ? guess_string({record, record + head}, bypass.size) : 0;
+  if (hole == 0) return false;
+  u32 crc = crc32c(record + kHeaderSize, hole - kHeaderSize);
+  u8* const string = bypass.output + row * bypass.size;
+  for (u64 done = 0; done < bypass.size; done += BlockReader::kLargest) {
+    const u64 count = std::min<u64>(BlockReader::kLargest, bypass.size - done);
+    if (!read(hole + done, string + done, count)) return false;
+    crc = crc32c(string + done, count, crc);
+  }
+  const u64 after = hole + bypass.size;
+  if (!read(after, record + after, size - after)) return false;
+  status[row] = status_of(record, size, crc32c(record + after, size - after - kFooterSize, crc));
+  bypass.holes[row] = reads.starts[row] + static_cast<i64>(hole);
+  return true;
+}
+
 }  // namespace
+
+void gather(const Reads& reads, u8* buffer, const Bypass& bypass, u32* status, size_t& failed_row) {
+  ScatteredReader reader(reads);
+  for (size_t row = 0; row < reads.rows; ++row) {
+    bypass.holes[failed_row = row] = -1;
+    if (gather_around(reads, row, buffer, bypass, status)) continue;
+    gather_stretch(reads, {row, row + 1, static_cast<u64>(reads.sizes[row])}, reader, buffer, true, status);
+  }
+}
 
 void gather(const Reads& reads, u8* buffer, bool check, u32* status, size_t& failed_row) {
   ScatteredReader reader(reads);

@@ -2,6 +2,7 @@
 // hash look-up that costs little more than checking a prediction would.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -13,8 +14,9 @@ namespace tfr {
 class KeyTable {
  public:
   explicit KeyTable(size_t capacity) {
-    while ((size_t{1} << (64 - shift_)) < 8 * capacity) --shift_;
+    while ((size_t{1} << (64 - shift_)) < 16 * capacity) --shift_;
     slots_.resize(size_t{1} << (64 - shift_));
+    mask_ = slots_.size() - 1;
   }
 
   bool empty() const { return text_.size() == 8; }
@@ -24,54 +26,62 @@ class KeyTable {
     text_.insert(text_.end(), key.begin(), key.end());
     text_.push_back(0);
     const Span stored{&text_[at], &text_[at + key.size()]};
-    size_t slot = home(stored, tail(stored));
-    while (slots_[slot].number != kNone) slot = (slot + 1) & (slots_.size() - 1);
-    slots_[slot] = {tail(stored), key.size(), at, number};
+    const Ends ends = ends_of(stored);
+    size_t slot = home(stored, ends);
+    while (slots_[slot].number != kNone) slot = (slot + 1) & mask_;
+    slots_[slot] = {ends, static_cast<u32>(key.size()), number, at};
   }
 
   // The key's number, or kNone. The eight bytes before key.end must be readable, as they are in a record.
   u32 find(Span key) const {
-    const u64 key_tail = tail(key);
-    for (size_t at = home(key, key_tail);; at = (at + 1) & (slots_.size() - 1)) {
+    const Ends ends = ends_of(key);
+    for (size_t at = home(key, ends);; at = (at + 1) & mask_) {
       const Slot& slot = slots_[at];
-      if (slot.tail == key_tail && slot.size == key.size() && same_head(key, &text_[slot.text])) {
-        return slot.number;
-      }
+      const u64 difference =
+          (slot.ends.head ^ ends.head) | (slot.ends.tail ^ ends.tail) | (slot.size ^ key.size());
+      if (difference == 0 && same_middle(key, &text_[slot.text])) return slot.number;
       if (slot.number == kNone) return kNone;
     }
   }
 
  private:
-  struct Slot {
-    u64 tail = 0;
-    u64 size = ~0ull;
-    size_t text = 0;
-    u32 number = kNone;
+  // The first and the last eight bytes, which are all of most keys. Finding them takes no branch on the size.
+  struct Ends {
+    u64 head, tail;
   };
 
-  // The last eight bytes, or all of a shorter key.
-  static u64 tail(Span key) {
-    const u64 word = load<u64>(key.end - 8), size = key.size();
-    return size >= 8 ? word : word >> 1 >> (63 - 8 * size);
+  struct Slot {
+    Ends ends{};
+    u32 size = kNone;
+    u32 number = kNone;
+    size_t text = 0;
+  };
+
+  static Ends ends_of(Span key) {
+    const u64 kept = std::min<u64>(key.size(), 8), dropped = 32 - 4 * kept;  // in two shifts, as it may be 64
+    return {load<u64>(key.begin + kept - 8) >> dropped >> dropped,
+            load<u64>(key.end - 8) >> dropped >> dropped};
   }
 
-  static bool same_head(Span key, const u8* other) {
-    for (u64 at = 0; at + 8 < key.size(); at += 8) {
+  static bool same_middle(Span key, const u8* other) {
+    for (u64 at = 8; at + 8 < key.size(); at += 8) {
       if (load<u64>(key.begin + at) != load<u64>(other + at)) return false;
     }
     return true;
   }
 
-  size_t home(Span key, u64 hash) const {
+  size_t home(Span key, Ends ends) const {
     constexpr u64 kOdd = 0x9e3779b97f4a7c15;
-    for (u64 at = 0; at + 8 < key.size(); at += 8)
+    u64 hash = ends.head * kOdd + ends.tail;
+    for (u64 at = 8; at + 8 < key.size(); at += 8)
       hash = (hash ^ hash >> 32) * kOdd + load<u64>(key.begin + at);
     return (hash ^ hash >> 32) * kOdd >> shift_;
   }
 
   int shift_ = 63;
+  size_t mask_;
   std::vector<Slot> slots_;
-  std::vector<u8> text_ = std::vector<u8>(8);  // starts with room for tail() to read
+  std::vector<u8> text_ = std::vector<u8>(8);  // starts with room for ends_of() to read
 };
 
 }  // namespace tfr

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <optional>
 #include <system_error>
 
 #include "../decoder.h"
@@ -34,7 +35,7 @@ struct Ranges {
 };
 
 void gather_rows(nb::handle fd_array, nb::handle offset_array, nb::handle buffer_array, nb::handle starts,
-                 nb::handle sizes, nb::handle status_array, bool check) {
+                 nb::handle sizes, nb::handle status_array, bool check, nb::handle bypass) {
   const View<const int> fds(fd_array);
   const View<const i64> offsets(offset_array);
   const View<u8> buffer(buffer_array);
@@ -42,11 +43,19 @@ void gather_rows(nb::handle fd_array, nb::handle offset_array, nb::handle buffer
   const Ranges ranges(buffer.size(), starts, sizes, kFramingSize);
   const size_t rows = ranges.rows();
   require(fds.size() == rows && offsets.size() == rows && status.size() == rows, "arrays differ in length");
+  const Reads reads{fds.data(), offsets.data(), ranges.starts.data(), ranges.sizes.data(), rows};
   size_t failed_row = 0;
   try {
+    if (bypass.is_none()) {
+      const nb::gil_scoped_release released;
+      return gather(reads, buffer.data(), check, status.data(), failed_row);
+    }
+    const View<u8> output(bypass[0]);
+    const View<i64> holes(bypass[1]);
+    require(rows != 0 && holes.size() == rows, "arrays differ in length");
     const nb::gil_scoped_release released;
-    gather({fds.data(), offsets.data(), ranges.starts.data(), ranges.sizes.data(), rows}, buffer.data(),
-           check, status.data(), failed_row);
+    gather(reads, buffer.data(), Bypass{output.size() / rows, output.data(), holes.data()}, status.data(),
+           failed_row);
   } catch (const std::system_error& error) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what(), fds[failed_row]).ptr());
     throw nb::python_error();
@@ -104,7 +113,7 @@ nb::ndarray<nb::numpy, u8, nb::ndim<1>> to_numpy(Growing& grown) {
 }
 
 nb::list decode(const Decoder& decoder, nb::handle buffer_array, nb::handle starts, nb::handle sizes,
-                nb::handle status_array, nb::list dense_arrays) {
+                nb::handle status_array, nb::list dense_arrays, u32 bypassed_output, nb::handle hole_array) {
   const View<const u8> buffer(buffer_array);
   const View<u32> status(status_array);
   const Ranges ranges(buffer.size(), starts, sizes, kFramingSize);
@@ -119,10 +128,16 @@ nb::list decode(const Decoder& decoder, nb::handle buffer_array, nb::handle star
     dense.push_back(view.data());
   }
   std::vector<RaggedOutput> ragged(decoder.ragged_outputs());
+  Batch batch{buffer.data(), ranges.starts.data(), ranges.sizes.data(), ranges.rows()};
+  std::optional<View<const i64>> holes;
+  if (!hole_array.is_none()) {
+    require(holes.emplace(hole_array).size() == batch.rows, "arrays differ in length");
+    batch.bypassed_output = bypassed_output;
+    batch.holes = holes->data();
+  }
   {
     const nb::gil_scoped_release released;
-    decoder.decode({buffer.data(), ranges.starts.data(), ranges.sizes.data(), ranges.rows()}, status.data(),
-                   dense.data(), ragged.data());
+    decoder.decode(batch, status.data(), dense.data(), ragged.data());
   }
   nb::list outputs;
   for (RaggedOutput& output : ragged) {
@@ -165,7 +180,7 @@ nb::dict describe(nb::handle payload_bytes, u32 section) {
 
 void bind_batches(nb::module_& module) {
   module.def("gather", gather_rows, "fds"_a, "offsets"_a, "buffer"_a, "starts"_a, "sizes"_a, "status"_a,
-             "check"_a);
+             "check"_a, "bypass"_a = nb::none());
   module.def("stamp", file_stamp, "fd"_a);
   module.def("read_stamps", read_stamps, "fds"_a, "stamps"_a);
   module.def("check", check_rows, "buffer"_a, "starts"_a, "sizes"_a, "status"_a);
@@ -174,7 +189,8 @@ void bind_batches(nb::module_& module) {
   module.def("describe", describe, "payload"_a, "section"_a);
   nb::class_<Decoder>(module, "Decoder")
       .def("__init__", make_decoder, "keys"_a, "columns"_a, "defaults"_a)
-      .def("decode", decode, "buffer"_a, "starts"_a, "sizes"_a, "status"_a, "dense"_a);
+      .def("decode", decode, "buffer"_a, "starts"_a, "sizes"_a, "status"_a, "dense"_a,
+           "bypassed_output"_a = kNone, "holes"_a = nb::none());
 }
 
 }  // namespace tfr
