@@ -142,29 +142,30 @@ class ListWriter {
 
 // The short way for one small number in its usual encoding, which is all that a table holds. Returns false
 // for anything else, errors included. Reads up to three bytes before the feature, which a record always has.
-inline bool write_scalar(const Column& column, Message feature, u8* out) {
+template <Dtype dtype>
+inline bool write_scalar(Message feature, u8* out) {
+  constexpr bool kIsFloat = dtype == Dtype::kF32;
   const u64 size = feature.bytes.size() - 4;
-  if (feature.in_parts || size - 1 >= 8) return false;
-  const u64 sizes_and_tag = (size + 2) << 8 | make_tag(1) << 16 | size << 24;
-  if (load<u32>(feature.bytes.begin) != (make_tag(kind_of(column.content)) | sizes_and_tag)) return false;
+  if (feature.in_parts || (kIsFloat ? size != 4 : size - 1 >= 8)) return false;
+  // The list's tag and length, then the run's.
+  constexpr u32 kEmpty = make_tag(kIsFloat ? kFloatList : kInt64List) | 2 << 8 | make_tag(1) << 16;
+  if (load<u32>(feature.bytes.begin) != kEmpty + size * 0x01000100) return false;
+  if (kIsFloat) {
+    store(out, load<u32>(feature.bytes.begin + 4));
+    return true;
+  }
 
-  const u64 word = load<u64>(feature.bytes.end - 8) >> (64 - 8 * size);
-  if (column.dtype == Dtype::kF32) {
-    store(out, static_cast<u32>(word));
-    return size == 4;
-  }
   constexpr u64 kTopBits = 0x8080808080808080;
-  if (column.content != Content::kIntegers || (word & kTopBits) != kTopBits >> 8 >> (64 - 8 * size)) {
-    return false;
-  }
-  u64 value = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+  const u64 unused = 64 - 8 * size;
+  u64 value = (load<u64>(feature.bytes.end - 8) ^ kTopBits >> 8) >> unused;
+  if (value & kTopBits) return false;  // only the last byte may lack its top bit
+  value = (value & 0x007f007f007f007f) | (value & 0x7f007f007f007f00) >> 1;
   value = (value & 0x00003fff00003fff) | (value & 0x3fff00003fff0000) >> 2;
   value = (value & 0x000000000fffffff) | (value & 0x0fffffff00000000) >> 4;
-  if (column.dtype == Dtype::kI64) {
+  if (dtype == Dtype::kI64) {
     store(out, value);
     return true;
   }
-  if (column.dtype != Dtype::kI32) return false;
   store(out, static_cast<u32>(value));
   return value <= 0x7fffffff;
 }
@@ -240,40 +241,73 @@ void Decoder::decode(const Batch& batch, u32* status, u8* const* dense, RaggedOu
 
   // An absent key reads as an empty message, which is a Feature of no kind or a FeatureList of no steps.
   std::vector<Message> found(key_count_);
-  const auto locate = [&found](Span payload, Section section, const KeyTable& wanted) {
-    return wanted.empty() || for_each_entry(payload, section, [&](Span key, Message value) {
-             const u32 number = wanted.find(key);
-             if (number != kNone) found[number] = value;
-           });
+
+  // Columns run by kind, not in order, so the least status is kept.
+  const auto write = [&](u32 number, size_t row) __attribute__((noinline)) {
+    const Column& column = columns_[number];
+    const Message message = found[column.key];
+    Code code;
+    if (column.row_size == 0) {
+      code = write_ragged(column, message, batch.buffer, defaults_, ragged[column.output]);
+    } else if (column.output == batch.bypassed_output && batch.holes[row] >= 0) {
+      code =
+          is_string(message, batch.buffer + batch.holes[row], column.count) ? Code::kOk : Code::kWrongCount;
+    } else {
+      u8* const out = dense[column.output] + row * column.row_size + column.row_offset;
+      code = ListWriter(column, batch.buffer, out, nullptr).write(message, defaults_);
+    }
+    if (code != Code::kOk && (status[row] == 0 || make_status(code, number) < status[row])) {
+      status[row] = make_status(code, number);
+    }
   };
+
+  struct Scalar {
+    const Message* message;
+    u8* out;
+    u64 row_size;
+    u32 number;
+  };
+  std::vector<Scalar> floats, longs, ints;
+  std::vector<u32> others;
+  for (u32 number = 0; number < columns_.size(); ++number) {
+    const Column& column = columns_[number];
+    auto* const scalars = column.row_size == 0 || column.count != 1 || column.content > Content::kFloats
+                              ? nullptr
+                          : column.dtype == Dtype::kF32 ? &floats
+                          : column.dtype == Dtype::kI64 ? &longs
+                          : column.dtype == Dtype::kI32 ? &ints
+                                                        : nullptr;
+    if (scalars) {
+      scalars->push_back(
+          {&found[column.key], dense[column.output] + column.row_offset, column.row_size, number});
+    } else {
+      others.push_back(number);
+    }
+  }
 
   for (size_t row = 0; row < batch.rows; ++row) {
     if (status[row] != 0) continue;
     const u8* const record = batch.buffer + batch.starts[row];
     const Span payload{record + kHeaderSize, record + batch.sizes[row] - kFooterSize};
     std::memset(found.data(), 0, found.size() * sizeof(Message));
-    if (!locate(payload, kContext, context_) || !locate(payload, kFeatureLists, feature_lists_)) {
+    if (!context_.locate(payload, kContext, found.data()) ||
+        !feature_lists_.locate(payload, kFeatureLists, found.data())) {
       status[row] = make_status(Code::kBadExample);
       continue;
     }
-    for (const Column& column : columns_) {
-      const Message message = found[column.key];
-      Code code;
-      if (column.row_size == 0) {
-        code = write_ragged(column, message, batch.buffer, defaults_, ragged[column.output]);
-      } else if (column.output == batch.bypassed_output && batch.holes[row] >= 0) {
-        code =
-            is_string(message, batch.buffer + batch.holes[row], column.count) ? Code::kOk : Code::kWrongCount;
-      } else {
-        u8* const out = dense[column.output] + row * column.row_size + column.row_offset;
-        if (column.count == 1 && write_scalar(column, message, out)) continue;
-        code = ListWriter(column, batch.buffer, out, nullptr).write(message, defaults_);
-      }
-      if (code != Code::kOk) {
-        status[row] = make_status(code, static_cast<u32>(&column - columns_.data()));
-        break;
-      }
+    for (const Scalar& scalar : floats) {
+      if (!write_scalar<Dtype::kF32>(*scalar.message, scalar.out + row * scalar.row_size))
+        write(scalar.number, row);
     }
+    for (const Scalar& scalar : longs) {
+      if (!write_scalar<Dtype::kI64>(*scalar.message, scalar.out + row * scalar.row_size))
+        write(scalar.number, row);
+    }
+    for (const Scalar& scalar : ints) {
+      if (!write_scalar<Dtype::kI32>(*scalar.message, scalar.out + row * scalar.row_size))
+        write(scalar.number, row);
+    }
+    for (const u32 number : others) write(number, row);
   }
 }
 

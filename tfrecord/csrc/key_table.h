@@ -19,8 +19,6 @@ class KeyTable {
     mask_ = slots_.size() - 1;
   }
 
-  bool empty() const { return text_.size() == 8; }
-
   void insert(const std::string& key, u32 number) {
     const size_t at = text_.size();
     text_.insert(text_.end(), key.begin(), key.end());
@@ -32,6 +30,16 @@ class KeyTable {
     slots_[slot] = {ends, static_cast<u32>(key.size()), number, at};
   }
 
+  // Notes the value of each wanted key under its number. A section where none is wanted is not read.
+  __attribute__((noinline, flatten)) bool locate(Span payload, Section section,
+                                                 Message* __restrict found) const {
+    return text_.size() == 8 || for_each_entry(payload, section, [this, found](Span key, Message value) {
+             const u32 number = find(key);
+             if (number != kNone) found[number] = value;
+           });
+  }
+
+ private:
   // The key's number, or kNone. The eight bytes before key.end must be readable, as they are in a record.
   u32 find(Span key) const {
     const Ends ends = ends_of(key);
@@ -44,7 +52,6 @@ class KeyTable {
     }
   }
 
- private:
   // The first and the last eight bytes, which are all of most keys. Finding them takes no branch on the size.
   struct Ends {
     u64 head, tail;
