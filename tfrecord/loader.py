@@ -37,7 +37,7 @@ class Loader:
         device: "cpu", "cuda" or "cuda:N".
         host: outputs that stay on the host when `device` is a GPU.
         threads: by default this process's share of the cores, at most 8.
-        prefetch: batches to keep ready.
+        prefetch: batches to read ahead of the one in use.
     """
 
     def __init__(

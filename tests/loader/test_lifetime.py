@@ -231,7 +231,7 @@ def test_a_slow_consumer_holds_back_the_reading(ds, monkeypatch, threads, depth)
     monkeypatch.setattr(Gatherer, "gather", lambda *arguments: reads.release() or gather(*arguments))
     batches = iter(Loader(ds, 1, threads=threads, prefetch=depth, repeat=True))
     next(batches)
-    assert all(reads.acquire(timeout=30) for _ in range(1 + threads + depth))
+    assert all(reads.acquire(timeout=30) for _ in range(threads + depth))
     assert not reads.acquire(timeout=0.1)
 
 
