@@ -80,6 +80,7 @@ void check_backend() {
   for (const size_t streams : {3 * 4096, 2 * 3 * 4096 + 3 * 256 + 3 * 64}) {
     for (size_t size = streams - 9; size <= streams + 9; ++size) check_crc_of_size(size);
   }
+  for (size_t size = 1000; size < 100'000; size += size / 8) check_crc_of_size(size);
 
   Bytes too_long(80, 1);
   std::fill_n(too_long.begin(), 10, 0x80);

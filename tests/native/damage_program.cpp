@@ -90,9 +90,11 @@ class Program {
     Bytes bytes = filler(length());
     const u64 kind = 1 + input_.below(3);
     for (const u64 number : {1ull, kind, 2ull, 1ull, 1ull}) {
-      const size_t size = bytes.size();
-      bytes.insert(bytes.begin(), {static_cast<u8>(number << 3 | 2), static_cast<u8>(size | 0x80),
-                                   static_cast<u8>(size >> 7 | 0x80), static_cast<u8>(size >> 14)});
+      Bytes prefix{static_cast<u8>(number << 3 | 2)};
+      size_t size = bytes.size();
+      for (; size >= 0x80; size >>= 7) prefix.push_back(static_cast<u8>(size | 0x80));
+      prefix.push_back(static_cast<u8>(size));
+      bytes.insert(bytes.begin(), prefix.begin(), prefix.end());
     }
     return bytes;
   }

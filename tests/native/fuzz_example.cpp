@@ -10,8 +10,8 @@ namespace tfr {
 namespace {
 
 // seeds.py knows these, and the markup.
-const std::string kKeys[] = {"a", "", "8 bytes.", "a key of more than 16 bytes",
-                             "b key of more than 16 bytes"};
+const std::string kKeys[] = {"a", "", "8 bytes.", "the same but for 1 in the middle",
+                             "the same but for 2 in the middle"};
 constexpr u64 kCounts[] = {1, 1, 1, 2, 3, 4, 17, 600};
 enum Markup : u8 { kOpen1 = 0xf1, kOpen2, kOpen3, kClose, kRepeat, kLiteral };
 

@@ -84,6 +84,22 @@ void check_gather(const Bytes& file, int fd, const std::vector<u64>& boundaries,
   }
 }
 
+// Wherever a bypass leaves its hole, the string and the buffer together must be the record.
+void check_bypass(const Bytes& file, int fd, i64 offset, i64 size, u64 string_size) {
+  Bytes buffer(size), string(string_size);
+  const i64 start = 0;
+  i64 hole;
+  u32 status = 0;
+  size_t failed_row;
+  gather({&fd, &offset, &start, &size, 1}, buffer.data(), Bypass{string_size, string.data(), &hole}, &status,
+         failed_row);
+  const Code code = expected_code(file, offset, size);
+  CHECK(status == make_status(code));
+  if (code == Code::kShortRead) return;
+  if (hole >= 0) std::copy(string.begin(), string.end(), buffer.begin() + hole);
+  CHECK(std::equal(buffer.begin(), buffer.end(), file.begin() + offset));
+}
+
 }  // namespace
 
 void fuzz_framing(Input input) {
@@ -109,6 +125,14 @@ void fuzz_framing(Input input) {
   backend = other_backend;
   check_pipe(file, options, look_back);
   check_gather(file, fd, boundaries, skipped, misfit);
+  for (size_t record = 0; record + 1 < boundaries.size(); ++record) {
+    const u64 size = boundaries[record + 1] - boundaries[record] + (misfit >> record % 8 & 1);
+    if (size < 512) continue;  // too small for a bypass
+    // The five tags and lengths before an Example's only string.
+    for (const u64 prefixes : {15, 20}) {
+      check_bypass(file, fd, boundaries[record], size, size - kFramingSize - prefixes);
+    }
+  }
 
   options.most_flaws = most_flaws;
   StreamLike stream(file);

@@ -13,7 +13,7 @@ from tfrecord.index.entry import FileIndex
 FINDINGS = Path(__file__).parent / "findings"
 
 # As in fuzz_example.cpp.
-KEYS = (b"a", b"", b"8 bytes.", b"a key of more than 16 bytes", b"b key of more than 16 bytes")
+KEYS = (b"a", b"", b"8 bytes.", b"the same but for 1 in the middle", b"the same but for 2 in the middle")
 OPEN, CLOSE, REPEAT, LITERAL = 0xF0, b"\xf4", b"\xf5", b"\xf6"
 
 
