@@ -1,5 +1,8 @@
-// The carry-less multiplier and the CRC instruction run on different ports, so each takes half of a block.
+// The carry-less multiplier and the CRC instruction run on different ports, so they share each block: the
+// multiplier folds its first part, while the instruction runs three streams over the rest.
 #include <immintrin.h>
+
+#include <algorithm>
 
 #include "backend.h"
 #include "crc32c.h"
@@ -7,53 +10,85 @@
 namespace tfr {
 namespace {
 
-constexpr size_t kFoldStep = 4 * sizeof(__m256i);
-constexpr size_t kStreamStep = 40;  // three of them take as many cycles as one fold
+constexpr size_t kFoldSize = 2 * sizeof(__m256i);
+constexpr size_t kWordsAStep = 3;  // in each stream, which takes about as long as a fold
+constexpr size_t kStepSize = kFoldSize + 3 * 8 * kWordsAStep;
+constexpr size_t kLeastBlock = 256, kMostBlock = 16 << 10;
 
 // x^(8 * size + 7): a carry-less product of bit-reversed operands comes out one power too high.
-constexpr long long fold_factor(u64 size) { return crc_multiply(crc_advance_factor(size), 0x80000000 >> 7); }
+constexpr u32 factor(u64 size) { return crc_multiply(crc_advance_factor(size), 0x80000000 >> 7); }
+
+struct WordFactors {
+  u32 of[kMostBlock / 8] = {};
+
+  constexpr WordFactors() {
+    constexpr u32 kWord = crc_advance_factor(8);
+    of[1] = factor(8 - 5);  // reducing the product adds the other 33 powers
+    for (size_t words = 2; words < std::size(of); ++words) of[words] = crc_multiply(of[words - 1], kWord);
+  }
+};
+constexpr WordFactors kWordFactors;
+
+// A CRC as it stands after so many more words, but for a last reduction.
+inline u64 advance(u64 crc, size_t words) {
+  const __m128i product = _mm_clmulepi64_si128(_mm_cvtsi64_si128(static_cast<long long>(crc)),
+                                               _mm_cvtsi64_si128(kWordFactors.of[words]), 0);
+  return static_cast<u64>(_mm_cvtsi128_si64(product));
+}
 
 inline __m256i load32(const u8* p) { return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)); }
 
-template <size_t Steps>
-inline u32 crc_blocks(u32 crc, const u8*& data, size_t& size) {
-  constexpr size_t kFolded = kFoldStep * (Steps + 1), kStream = kStreamStep * Steps;
-  constexpr long long kLow = fold_factor(kFoldStep + 3), kHigh = fold_factor(kFoldStep - 5);
-  static constexpr CrcAdvance<kStream> advance;
+template <size_t Distance>
+inline __m256i fold(__m256i earlier, __m256i later) {
+  constexpr long long kLow = factor(Distance + 3), kHigh = factor(Distance - 5);
   const __m256i factors = _mm256_setr_epi64x(kLow, kHigh, kLow, kHigh);
+  return _mm256_clmulepi64_epi128(earlier, factors, 0x00) ^ _mm256_clmulepi64_epi128(earlier, factors, 0x11) ^
+         later;
+}
 
-  for (; size >= kFolded + 3 * kStream; data += kFolded + 3 * kStream, size -= kFolded + 3 * kStream) {
-    __m256i folds[4] = {load32(data), load32(data + 32), load32(data + 64), load32(data + 96)};
-    folds[0] ^= _mm256_setr_epi64x(crc, 0, 0, 0);
-    u64 streams[3] = {};
-    for (size_t step = 0; step < Steps; ++step) {
-      const u8* const next = data + kFoldStep * (step + 1);
-      for (size_t i = 0; i < 4; ++i) {
-        folds[i] = _mm256_clmulepi64_epi128(folds[i], factors, 0x00) ^
-                   _mm256_clmulepi64_epi128(folds[i], factors, 0x11) ^ load32(next + 32 * i);
-      }
-      const u8* const words = data + kFolded + kStreamStep * step;
-      for (size_t at = 0; at < kStreamStep; at += 8) {
-        for (size_t i = 0; i < 3; ++i)
-          streams[i] = _mm_crc32_u64(streams[i], load<u64>(words + kStream * i + at));
-      }
-    }
-    // What is left of the folded half has the same CRC as all of it.
-    u64 rest = 0;
-    for (const __m256i fold : folds) {
-      for (int i = 0; i < 4; ++i) rest = _mm_crc32_u64(rest, static_cast<u64>(fold[i]));
-    }
-    crc = static_cast<u32>(rest);
-    for (const u64 stream : streams) crc = advance(crc) ^ static_cast<u32>(stream);
+// Takes all but fewer than 24 of `size` bytes, and moves `data` past them.
+inline u64 crc_block(u64 crc, const u8*& data, size_t size) {
+  const size_t steps = (size - kFoldSize) / kStepSize, folded = kFoldSize * (steps + 1);
+  const size_t words = (size - folded) / 24;
+  const u8* word = data + folded;
+  u64 streams[3] = {};
+  const auto next_words = [&] {
+    for (size_t i = 0; i < 3; ++i) streams[i] = _mm_crc32_u64(streams[i], load<u64>(word + 8 * words * i));
+    word += 8;
+  };
+
+  __m256i low = load32(data) ^ _mm256_setr_epi64x(static_cast<long long>(crc), 0, 0, 0),
+          high = load32(data + 32);
+  for (const u8* p = data + kFoldSize; p != data + folded; p += kFoldSize) {
+    low = fold<kFoldSize>(low, load32(p));
+    high = fold<kFoldSize>(high, load32(p + 32));
+    for (size_t i = 0; i < kWordsAStep; ++i) next_words();
   }
-  return crc;
+  while (word != data + folded + 8 * words) next_words();
+  data += folded + 24 * words;
+
+  // What is left of the folded part has the same CRC as all of it.
+  const __m256i rest = fold<32>(low, high);
+  crc = 0;
+  for (int i = 0; i < 4; ++i) crc = _mm_crc32_u64(crc, static_cast<u64>(rest[i]));
+  return _mm_crc32_u64(
+             0, advance(crc, 3 * words) ^ advance(streams[0], 2 * words) ^ advance(streams[1], words)) ^
+         streams[2];
 }
 
 }  // namespace
 
-u32 crc32c_vpclmul(u32 crc, const u8* data, size_t size) {
-  if (size >= 4096) crc = ~crc_blocks<16>(crc_blocks<128>(~crc, data, size), data, size);
-  return crc32c_sse42(crc, data, size);
+u32 crc32c_vpclmul(u32 start, const u8* data, size_t size) {
+  const u8* const end = data + size;
+  u64 wide = ~start;
+  while ((size = static_cast<size_t>(end - data)) >= kLeastBlock)
+    wide = crc_block(wide, data, std::min(size, kMostBlock));
+  for (; size >= 8; data += 8, size -= 8) wide = _mm_crc32_u64(wide, load<u64>(data));
+  u32 crc = static_cast<u32>(wide);
+  if (size & 4) crc = _mm_crc32_u32(crc, load<u32>(data));
+  if (size & 2) crc = _mm_crc32_u16(crc, load<u16>(data + (size & 4)));
+  if (size & 1) crc = _mm_crc32_u8(crc, end[-1]);
+  return ~crc;
 }
 
 }  // namespace tfr
