@@ -107,9 +107,9 @@ class Counting:
     def __init__(self, data):
         self.data, self.size, self.bytes_read = data, len(data), 0
 
-    def read(self, offset, size):
+    def pieces(self, offset, size):
         self.bytes_read += size
-        return self.data[offset : offset + size]
+        return [self.data[offset : offset + size]]
 
 
 @pytest.mark.parametrize("between", [b"", frame(b"intact")], ids=["one search", "many searches"])

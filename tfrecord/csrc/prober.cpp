@@ -107,10 +107,13 @@ std::optional<u32> PrefixCrcs::of(u64 begin, u64 end) {
 
 Record Prober::probe(u64 offset, bool verify, u64 limit) {
   const Span header = reader_.view(offset, kHeaderSize);
-  if (header.size() < kHeaderSize) return {header.size() ? Record::kCutHeader : Record::kEndOfData, offset};
+  Record record{header.size() ? Record::kCutHeader : Record::kEndOfData, offset};
+  if (header.size() < kHeaderSize) return record;
 
-  Record record{Record::kBadHeader, offset, load<u64>(header.begin), load<u32>(header.begin + 8),
-                mask_crc(crc32c(header.begin, 8))};
+  record.state = Record::kBadHeader;
+  record.length = load<u64>(header.begin);
+  record.stored_crc = load<u32>(header.begin + 8);
+  record.computed_crc = mask_crc(crc32c(header.begin, 8));
   if (record.stored_crc != record.computed_crc) return record;
 
   record.state = Record::kCutPayload;

@@ -13,7 +13,7 @@ namespace {
 struct Run {
   u64 begin = 0, records = 0;
   u32 first_crc = 0;
-  Record last{Record::kEndOfData, 0};
+  Record last{Record::kWhole, 0};
   std::vector<u64> offsets;
 };
 
@@ -23,12 +23,16 @@ Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
   Run run;
   const std::optional<u64> header = prober.find_header(begin, std::min(end, begin + patience));
   if (!header) return run;
+  run.last.checked = options.verify;
   for (u64 offset = run.begin = *header; offset < end; offset = run.last.end()) {
     const Record record = prober.probe(offset, options.verify, end + options.piece_size);
     if (record.state != Record::kWhole || record.fails_crc() || record.bad_example) break;
     if (run.records++ == 0) run.first_crc = record.stored_crc;
     if (options.keep_offsets) run.offsets.push_back(offset);
-    run.last = record;
+    // Field by field: a wide copy would wait for the stores of the CRC that has only just been started.
+    run.last.offset = offset;
+    run.last.length = record.length;
+    run.last.stored_crc = run.last.computed_crc = record.stored_crc;
   }
   return run;
 }

@@ -19,8 +19,9 @@ Read = Callable[[int, int], bytes]
 InflateError = cast("type[Exception]", zlib_ng.error)  # its stub says that this is an instance
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-INPUT_SIZE = 64 << 10
-OUTPUT_SIZE = 256 << 10
+INPUT_SIZE = 128 << 10
+OUTPUT_SIZE = 256 << 10  # with more, the allocator gives pages back and faults them in again
+LEAST_CHUNK = 32 << 10
 
 _MEMBER_START = {"gzip": re.compile(rb"\x1f\x8b\x08"), "zlib": re.compile(rb"\x78[\x01\x5e\x9c\xda]")}
 
@@ -74,7 +75,7 @@ class Inflater:
     def next_chunk(self, report: Callable[[Fault], None]) -> bytes:
         """Empty only at the end."""
         parts: list[bytes] = []
-        goal = self.position + OUTPUT_SIZE // 2
+        goal = self.position + LEAST_CHUNK
         while self.position < goal:
             stop_if_cancelled()
             if self._lost:

@@ -6,48 +6,48 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 from tfrecord.storage.files import File
-from tfrecord.storage.inflate import OUTPUT_SIZE, Codec, Fault, Inflater, Read
+from tfrecord.storage.inflate import Codec, Fault, Inflater, Read
 
 MIB = 1 << 20
 PIPE_LOOK_BACK = 32 * MIB
 
 
-class Source(Protocol):
+class Source(ABC):
     """What the native scan reads; see Source in csrc/source.h."""
 
-    @property
-    def size(self) -> int | None: ...
+    size: int | None = None
+    faults: Sequence[Fault] = ()
 
     @property
-    def earliest(self) -> int: ...
+    def earliest(self) -> int:
+        return 0
 
-    @property
-    def faults(self) -> Sequence[Fault]: ...
+    @abstractmethod
+    def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
+        """Together they are `size` bytes, unless the data ends first."""
 
-    def read(self, offset: int, size: int) -> bytes: ...
+    def read(self, offset: int, size: int) -> bytes:
+        return b"".join(self.pieces(offset, size))
 
 
-class ReadAhead:
+class ReadAhead(Source):
     """A file, read in blocks that are worth a request."""
-
-    earliest = 0
-    faults = ()
 
     def __init__(self, file: File, block_size: int = 4 * MIB) -> None:
         self._file, self._block_size, self.size = file, block_size, file.size
         self._blocks: deque[tuple[int, bytes]] = deque(maxlen=2)
 
-    def read(self, offset: int, size: int) -> bytes:
-        end = min(offset + size, self.size)
-        parts = []
+    def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
+        end = min(offset + size, self._file.size)
         while offset < end:
             start, block = self._block_at(offset)
-            parts.append(block[offset - start : end - start])
-            offset += len(parts[-1])
-        return b"".join(parts)
+            if not block:  # the file has shrunk
+                return
+            piece = memoryview(block)[offset - start : end - start]
+            offset += len(piece)
+            yield piece
 
     def _block_at(self, offset: int) -> tuple[int, bytes]:
         for start, block in self._blocks:
@@ -57,11 +57,10 @@ class ReadAhead:
         return self._blocks[-1]
 
 
-class Stream(ABC):
+class Stream(Source):
     """Chunks that arrive in order, of which the latest are kept."""
 
     def __init__(self, look_back: int) -> None:
-        self.size: int | None = None
         self.faults: list[Fault] = []
         self._look_back = look_back
         self._chunks: deque[bytes] = deque()
@@ -78,9 +77,6 @@ class Stream(ABC):
     def earliest(self) -> int:
         # The margin allows for what a reader takes beyond the byte that it needs.
         return max(0, self._end - self._look_back + 2 * MIB)
-
-    def read(self, offset: int, size: int) -> bytes:
-        return b"".join(self.pieces(offset, size))
 
     def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
         end = offset + size
@@ -115,7 +111,7 @@ class Pipe(Stream):
         self._fd = fd
 
     def _next_chunk(self) -> bytes:
-        parts, missing = [], OUTPUT_SIZE
+        parts, missing = [], MIB // 4
         while missing and (part := os.read(self._fd, missing)):
             parts.append(part)
             missing -= len(part)

@@ -18,14 +18,17 @@ class PythonSource final : public Source {
 
   size_t read(u64 offset, u8* out, size_t size) override {
     const nb::gil_scoped_acquire held;
-    const nb::object data = source_.attr("read")(offset, size);
-    const View<const u8> bytes(data);
-    require(bytes.size() <= size, "a source gave more bytes than were asked for");
-    std::copy_n(bytes.data(), bytes.size(), out);
+    size_t done = 0;
+    for (const nb::handle piece : source_.attr("pieces")(offset, size)) {
+      const View<const u8> bytes(piece);
+      require(bytes.size() <= size - done, "a source gave more bytes than were asked for");
+      std::copy_n(bytes.data(), bytes.size(), out + done);
+      done += bytes.size();
+    }
     const nb::object faults = source_.attr("faults");
     while (marks.size() < nb::len(faults))
       marks.push_back(nb::cast<u64>(faults[marks.size()].attr("offset")));
-    return bytes.size();
+    return done;
   }
 
   u64 size() override {
