@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def benchmark(folder, arguments):
-    quick = ["--work", "work", "--scale", "0.001", "--passes", "1", "--seconds", "0"]
+    quick = ["--work", "work", "--scale", "0.001", "--passes", "1", "--seconds", "0", "--rounds", "1"]
     command = [sys.executable, ROOT / "tools" / "benchmark", *quick, *arguments.split()]
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # its threads spin in each of many processes
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
@@ -67,7 +67,9 @@ def test_the_rows_without_a_peer_are_all_measured(tmp_path):
 
 
 def test_a_side_with_other_values_is_refused(tmp_path, bench):
-    harness = bench("harness").Harness(tmp_path, scale=0.001, threads=1, peers={}, passes=1, seconds=0)
+    harness = bench("harness").Harness(
+        tmp_path, scale=0.001, threads=1, peers={}, passes=1, seconds=0, rounds=1
+    )
     file = harness.data.file(bench("workloads").WORKLOADS["volumes"])
     job = bench("harness").call("limits", "read", path=file.path, threads=2, block=1000)
     try:

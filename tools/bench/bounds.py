@@ -14,7 +14,7 @@ from bench.data import files_of, warm
 from bench.harness import TIMES, Call, Harness, Row, call, details, seconds
 from bench.workloads import MIB, Workload
 
-GZIP_SIZE = 128 * MIB
+GZIP_SIZE = 256 * MIB
 GZIP_FILES = 30  # no multiple of SHARDS, so that shards must split files
 SHARDS = 8
 PREFETCH = 2
@@ -31,7 +31,7 @@ def gzip(harness: Harness, workload: Workload) -> Iterator[Row]:
     check = harness.check(call("ours", "check", path=path), [len(expected), 0])
     epoch = harness.check(_epoch(harness, workload, path, shuffle="blocks"), expected, ordered=False)
     limit = harness.fastest([harness.check(job, [size]) for job in inflaters])
-    checking, decoding = harness.fastest([check]), harness.fastest([epoch])
+    limit, checking, decoding = harness.in_turns(limit.call, check, epoch)
     yield Row(
         "`validate`, share of zlib-ng's bare speed",
         workload.name,
@@ -121,7 +121,7 @@ def growth(harness: Harness, workload: Workload) -> Iterator[Row]:
         "`Loader` in order": [_epoch(harness, workload, path) for path in paths],
         "`Loader` shuffled": [_epoch(harness, workload, path, shuffle=True) for path in paths],
     }.items():
-        small, large = (harness.fastest([job]) for job in jobs)
+        small, large = harness.in_turns(*jobs)
         yield Row(
             label,
             workload.name,

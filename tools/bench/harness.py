@@ -74,13 +74,14 @@ class Harness:
         peers: dict[str, str | None],
         passes: int,
         seconds: float,
+        rounds: int,
     ) -> None:
         """`peers` gives each peer's Python, or None for the one in its own environment."""
         self.work, self.threads, self.peers, self.passes = work, threads, peers, passes
         self.data = Data(work, scale)
         self.versions: dict[str, dict[str, str]] = {}
         self.remembered: dict[Any, Any] = {}  # what more than one row needs
-        self.seconds = seconds
+        self.seconds, self.rounds = seconds, rounds
         self._workers: dict[str, Worker] = {}
 
     def worker(self, side: str) -> Worker:
@@ -110,6 +111,11 @@ class Harness:
             )
         ]
         return min(timings, key=lambda timing: timing.seconds)
+
+    def in_turns(self, *jobs: Call) -> list[Timing]:
+        """Each job's fastest pass. They take turns, so that a slow spell of the machine hits them all."""
+        rounds = [[self.fastest([job]) for job in jobs] for _ in range(self.rounds)]
+        return [min(timings, key=lambda timing: timing.seconds) for timings in zip(*rounds, strict=True)]
 
     def cold(self, job: Call) -> float | None:
         """Seconds for a pass that begins with its file out of the page cache; None if it would not leave."""

@@ -76,7 +76,9 @@ def _measure(options: argparse.Namespace) -> Run:
     peers = {peer: sys.executable if peer in options.here else None for peer in options.peers}
 
     run, began = Run({}), time.monotonic()
-    harness = Harness(work, options.scale, options.threads, peers, options.passes, options.seconds)
+    harness = Harness(
+        work, options.scale, options.threads, peers, options.passes, options.seconds, options.rounds
+    )
     with closing(harness):
         for name, (title, measure, for_each_workload) in SECTIONS.items():
             if name not in options.rows:
@@ -153,6 +155,7 @@ def _options() -> argparse.Namespace:
     add("--threads", type=int, default=min(2, cores), help="cores for each side (default: %(default)s)")
     add("--passes", type=int, default=2, help="time each job at least this often (default: %(default)s)")
     add("--seconds", type=float, default=0.5, help="and for at least this long (default: %(default)s)")
+    add("--rounds", type=int, default=4, help="turns for each side of a ratio (default: %(default)s)")
     add(
         "--work",
         type=Path,
@@ -164,8 +167,8 @@ def _options() -> argparse.Namespace:
     page = TOOLS.parent / "docs" / "performance.md"
     add("--docs", type=Path, nargs="?", const=page, metavar="PAGE", help="write the results and the chart")
     options = parser.parse_args()
-    if not options.scale > 0 or options.passes < 1:
-        parser.error("--scale and --passes must be positive")
+    if not options.scale > 0 or min(options.passes, options.rounds) < 1:
+        parser.error("--scale, --passes and --rounds must be positive")
     if not 1 <= options.threads <= cores:
         parser.error(f"--threads must be from 1 to {cores}, the number of usable cores")
     return options

@@ -56,13 +56,14 @@ def once(measure: Callable[..., Result]) -> Callable[..., Result]:
 
 def index(harness: Harness, workload: Workload) -> Iterator[Row]:
     theirs = _tfrecord2idx(harness, workload)
-    yield _ratio(INDEX, workload, _build_index(harness, workload), theirs)
+    yield _ratio(harness, INDEX, workload, _build_index(harness, workload), theirs)
 
 
 def validate(harness: Harness, workload: Workload) -> Iterator[Row]:
     theirs = _tfrecord_dataset(harness, workload)
-    ours, limit = _validate(harness, workload), _plain_read(harness, workload)
-    yield _ratio(VALIDATE, workload, ours, theirs)
+    ours = _validate(harness, workload)
+    yield _ratio(harness, VALIDATE, workload, ours, theirs)
+    ours, limit = harness.in_turns(ours.call, _plain_read(harness, workload).call)
     yield Row(
         "`validate`, share of the speed of a plain read",
         workload.name,
@@ -78,12 +79,16 @@ def validate(harness: Harness, workload: Workload) -> Iterator[Row]:
 def loader(harness: Harness, workload: Workload) -> Iterator[Row]:
     theirs = _fastest_decoder(harness, workload)
     for label, shuffle in ((IN_ORDER, False), (SHUFFLED, True)):
-        yield _ratio(label, workload, _loader(harness, workload, shuffle), theirs)
+        yield _ratio(harness, label, workload, _loader(harness, workload, shuffle), theirs)
     for peer, name in DECODERS.items():
         if timing := _peer_decode(harness, workload, peer):
             fraction = PREFIXES.get((peer, workload.name))
             label, note = f"A pass of {name}", f"scaled from the first 1/{fraction}" if fraction else ""
             yield Row(label, workload.name, timing.seconds, " s", note=note, details=details(theirs=timing))
+    file = harness.data.file(workload)
+    batch = file.size * min(workload.batch_size, file.records) // file.records
+    read = call("limits", "read", path=file.path, threads=harness.threads, block=batch)
+    yield _limit("A plain read, a batch at a time", harness, workload, [harness.check(read, [file.size])])
 
 
 def dali(harness: Harness, workload: Workload) -> Iterator[Row]:
@@ -92,7 +97,11 @@ def dali(harness: Harness, workload: Workload) -> Iterator[Row]:
     expected = _expected(harness, workload, 1)
     common = {"path": path, "workload": workload.name, "threads": harness.threads}
     jobs = [call("ours", "through_dali", **common, exec_dynamic=dynamic) for dynamic in (True, False)]
-    yield _ratio(PIPELINE, workload, harness.fastest([harness.check(job, expected) for job in jobs]), theirs)
+    yield _ratio(
+        harness, PIPELINE, workload, harness.fastest([harness.check(job, expected) for job in jobs]), theirs
+    )
+    replays = [job._replace(arguments={**job.arguments, "replay": True}) for job in jobs]
+    yield _limit("DALI alone, handed one batch again and again", harness, workload, replays)
 
 
 def cold(harness: Harness, workload: Workload) -> Iterator[Row]:
@@ -121,11 +130,12 @@ def cold(harness: Harness, workload: Workload) -> Iterator[Row]:
         )
 
 
-def _ratio(label: str, workload: Workload, ours: Timing, theirs: Timing | None) -> Row:
+def _ratio(harness: Harness, label: str, workload: Workload, ours: Timing, theirs: Timing | None) -> Row:
     target, aim = TARGETS[label][list(WORKLOADS).index(workload.name)]
     if theirs is None:
         note = f"{seconds(ours.seconds)}; no peer was run"
         return Row(label, workload.name, None, TIMES, target, aim=aim, note=note, details=details(ours=ours))
+    ours, theirs = harness.in_turns(ours.call, theirs.call)
     return Row(
         label,
         workload.name,
@@ -136,6 +146,11 @@ def _ratio(label: str, workload: Workload, ours: Timing, theirs: Timing | None) 
         note=f"{seconds(ours.seconds)} against {seconds(theirs.seconds)}",
         details=details(ours=ours, theirs=theirs),
     )
+
+
+def _limit(label: str, harness: Harness, workload: Workload, jobs: list[Call]) -> Row:
+    (limit,) = harness.in_turns(harness.fastest(jobs).call)
+    return Row(label, workload.name, limit.seconds, " s", details=details(limit=limit))
 
 
 @once

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +58,13 @@ def first_batch(path: str, index: str, threads: int) -> Job:
     return Job(run)
 
 
-def through_dali(path: str, workload: str, threads: int, exec_dynamic: bool) -> Job:
+def through_dali(path: str, workload: str, threads: int, exec_dynamic: bool, replay: bool = False) -> Job:
+    """With `replay`, nothing is read or decoded, which leaves the cost of DALI and the way into it."""
     from nvidia.dali import pipeline_def
 
     from bench.sides.dali import checksums
     from tfrecord.dali import external_source
+    from tfrecord.dali.source import sources_of
 
     loader, batch_size = _loader(path, workload, threads=threads), WORKLOADS[workload].batch_size
 
@@ -72,6 +74,8 @@ def through_dali(path: str, workload: str, threads: int, exec_dynamic: bool) -> 
 
     pipe = graph()
     pipe.build()
+    if replay:
+        sources_of[pipe][0].next_batch = cycle([next(iter(loader))] * len(loader) + [None]).__next__
 
     def run() -> Iterator[Any]:
         try:
