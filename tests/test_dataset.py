@@ -117,9 +117,10 @@ def test_a_read_that_fails_once_is_logged_and_mended(path, monkeypatch, caplog):
 
     def flips_a_bit_in_memory(fds, offsets, buffer, starts, sizes, status, *_):
         monkeypatch.undo()
-        gather(fds, offsets, buffer, starts, sizes, status, False)
+        stamps = gather(fds, offsets, buffer, starts, sizes, status, False)
         buffer[starts[1] + 14] ^= 1
         _native.check(buffer, starts, sizes, status)
+        return stamps
 
     monkeypatch.setattr(_native, "gather", flips_a_bit_in_memory)
     assert ds.read([0, 1, 2]) == PAYLOADS[:3]

@@ -54,6 +54,19 @@ def scan(
 ) -> Scan:
     """Walks a Source, or a (descriptor, size) pair. A negative `most_flaws` lists them all."""
 
+class IdTable:
+    def __init__(
+        self,
+        first_ids: _Array,
+        first_slots: _Array,
+        data_sizes: _Array,
+        begins: _Array,
+        ends: _Array,
+        mapped: bool,
+    ) -> None: ...
+    def locate(self, ids: _Array, places: _Array, status: _Array) -> int:
+        """Fills the four rows of `places` and the status, and returns the total; see catalog.Places."""
+
 def gather(
     fds: _Array,
     offsets: _Array,
@@ -63,13 +76,15 @@ def gather(
     status: _Array,
     check: bool,
     bypass: tuple[_Array, _Array] | None = None,
-) -> None:
-    """Reads each row into the buffer. An OSError has the descriptor as its `filename`."""
+) -> list[int]:
+    """Reads each row into the buffer, and returns the stamp that each run of `fds` has afterwards.
+
+    An OSError has the descriptor as its `filename`.
+    """
 
 def stamp(fd: int) -> int:
     """A number that changes when the file is written to, renamed or unlinked."""
 
-def read_stamps(fds: _Array, stamps: _Array) -> None: ...
 def check(buffer: _Array, starts: _Array, sizes: _Array, status: _Array) -> None:
     """Checks the framing and both CRCs of the rows whose status is 0."""
 

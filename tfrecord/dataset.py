@@ -109,7 +109,7 @@ class Dataset:
         first = 0
         while first < len(self):
             ids = np.arange(first, min(first + ITERATION_RECORDS, len(self)))
-            _, _, sizes = self._catalog.locate(ids)
+            sizes = self._catalog.locate(ids).sizes
             ids = ids[: 1 + np.searchsorted(np.cumsum(np.abs(sizes)), ITERATION_BYTES)]
             yield from self._rows(ids)
             first += len(ids)

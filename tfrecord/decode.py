@@ -57,10 +57,10 @@ class Plan:
 
     def assemble(self, decoded: Decoded) -> dict[str, Any] | None:
         status = decoded.records.status
-        if status.any():
+        if np.count_nonzero(status):  # several times as fast as any()
             return None
         batch = {name: assemble(decoded) for name, assemble in self._outputs.items()}
-        return None if status.any() else batch
+        return None if np.count_nonzero(status) else batch
 
 
 class CpuDecoder:

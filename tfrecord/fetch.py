@@ -29,8 +29,7 @@ class Fetcher:
         return self.finish(self.gather(self.wanted(ids)), ids, size)
 
     def wanted(self, ids: Integers) -> Integers:
-        omitted = self.omissions.among(ids)
-        return ids[~omitted] if omitted.any() else ids
+        return ids[~self.omissions.among(ids)] if self.omissions.any_among(ids) else ids
 
     def gather(self, ids: Integers) -> Records:
         decoder = self.decoder
@@ -71,10 +70,9 @@ class Fetcher:
 
     def _with_stand_ins(self, gathered: Records, ids: Integers, size: int) -> Records:
         """The batch's first intact record stands in, since it has been read already."""
-        omitted = self.omissions.among(gathered.ids)
-        if len(gathered) == len(ids) == size and not omitted.any():
+        if len(gathered) == len(ids) == size and not self.omissions.any_among(gathered.ids):
             return gathered
-        intact = np.flatnonzero(~omitted)
+        intact = np.flatnonzero(~self.omissions.among(gathered.ids))
         real = np.zeros(size, bool)
         real[: len(ids)] = np.isin(ids, gathered.ids[intact])
         source = gathered if len(intact) else self._gather_spare()

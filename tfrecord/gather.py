@@ -9,12 +9,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfrecord import _native
 from tfrecord.buffers import Allocate, fresh
 from tfrecord.index.catalog import Catalog
-from tfrecord.records import FRAMING_SIZE, MAX_PAYLOAD_SIZE, Bypass, Code, Integers, Records, offsets_of
+from tfrecord.records import FRAMING_SIZE, Bypass, Code, Integers, Records
 from tfrecord.storage import is_url
 from tfrecord.storage.files import File
 from tfrecord.storage.open_files import OpenFiles, descriptor_budget
@@ -44,6 +43,7 @@ class Gatherer:
         self._streams: OpenFiles[OpenStream] = OpenFiles(MOST_STREAMS)
         self._checked: dict[int, int] = {}  # each file's stamp when it was checked against the index
         self._is_direct = (catalog.entries["codec"] == 0) & ~np.fromiter(map(is_url, catalog.paths), bool)
+        self._all_direct = bool(self._is_direct.all())
 
     def close(self) -> None:
         self._files.clear()
@@ -53,31 +53,28 @@ class Gatherer:
         self, ids: Integers, allocate: Allocate = fresh, check: bool = True, bypass: Bypass | None = None
     ) -> Records:
         """Reads each id once, in file order. With `check`, the status covers both CRCs."""
-        if bypass is None and not (ids[1:] > ids[:-1]).all():
+        if bypass or _ascends(ids):
+            return self._gather(ids, allocate, check, bypass)
+        order = ids.argsort()
+        distinct, rows = ids[order], np.empty(len(ids), np.intp)
+        rows[order] = np.arange(len(ids))
+        if not _ascends(distinct):
             distinct, rows = np.unique(ids, return_inverse=True)
-            return self.gather(distinct, allocate, check).take(rows)
+        return self._gather(distinct, allocate, check, None).take(rows)
 
+    def _gather(self, ids: Integers, allocate: Allocate, check: bool, bypass: Bypass | None) -> Records:
         self._catalog.check_empty_files()
-        files, offsets, sizes = self._catalog.locate(ids)
-        status = np.zeros(len(ids), np.uint32)
-        # An index is not trusted with an allocation.
-        possible = (
-            (sizes >= FRAMING_SIZE) & (offsets >= 0) & (sizes <= self._catalog.data_sizes[files] - offsets)
-        )
-        readable = possible & (sizes <= MAX_PAYLOAD_SIZE + FRAMING_SIZE)
-        if not readable.all():
-            status[~readable] = np.where(possible, Code.TOO_LARGE, Code.LENGTH_MISMATCH)[~readable]
-            sizes[~readable] = FRAMING_SIZE
-        starts = offsets_of(sizes)
-        records = Records(allocate(int(starts[-1])), starts[:-1], sizes, status, ids, np.ones(len(ids), bool))
-
-        direct = readable & self._is_direct[files]
-        if direct.all():
+        files, offsets, sizes, starts, total, status = self._catalog.locate(ids)
+        records = Records(allocate(total), starts, sizes, status, ids, np.ones(len(ids), bool))
+        if (self._all_direct or self._is_direct[files].all()) and not np.count_nonzero(status):
             records.bypass = bypass
             self._read_direct(records, files, offsets, check)
             return records
         if bypass:
             return self.gather(ids, allocate, check)
+        readable = status == Code.OK
+        sizes[~readable] = FRAMING_SIZE
+        direct = readable & self._is_direct[files]
         for rows, read in ((direct, self._read_direct), (readable & ~direct, self._read_indirect)):
             some = records.take(np.flatnonzero(rows))
             read(some, files[rows], offsets[rows], check)
@@ -90,14 +87,13 @@ class Gatherer:
         for first in range(0, len(bounds) - 1, self._group_size):
             group = bounds[first : first + self._group_size + 1]
             rows = slice(group[0], group[-1])
-            numbers = files[group[:-1]].tolist()
+            numbers, counts = [int(files[row]) for row in group[:-1]], [b - a for a, b in pairwise(group)]
             for _ in range(2):
                 opened = [self._open(number) for number in numbers]
-                fds = np.array([file.fd for file in opened], np.intc)
                 records.status[rows] = Code.OK
                 try:
-                    _native.gather(
-                        fds.repeat(group[1:] - group[:-1]),
+                    stamps = _native.gather(
+                        np.array([file.fd for file in opened], np.intc).repeat(counts),
                         offsets[rows],
                         records.buffer,
                         records.starts[rows],
@@ -109,16 +105,12 @@ class Gatherer:
                 except OSError as error:
                     path = next(file.path for file in opened if file.fd == error.filename)
                     raise OSError(error.errno, error.strerror, path) from None
-                if not self._forget_changed(numbers, opened, fds):
+                if not self._forget_changed(numbers, opened, stamps):
                     break
 
-    def _forget_changed(self, numbers: list[int], opened: list[File], fds: NDArray[np.intc]) -> bool:
+    def _forget_changed(self, numbers: list[int], opened: list[File], stamps: list[int]) -> bool:
         """Files that were touched or replaced are opened, and so checked against the index, once more."""
-        stamps = np.empty(len(fds), np.uint64)
-        _native.read_stamps(fds, stamps)
-        changed = [
-            n for n, file, now in zip(numbers, opened, stamps.tolist(), strict=True) if file.stamp != now
-        ]
+        changed = [n for n, file, now in zip(numbers, opened, stamps, strict=True) if file.stamp != now]
         for number in changed:
             self._files.drop(number)
         return bool(changed)
@@ -134,7 +126,7 @@ class Gatherer:
         opened = dict(zip(unopened, in_order(self._open, unopened, min(threads, len(unopened))), strict=True))
 
         tasks: list[Callable[[], None]] = []
-        for number, stream, (begin, end) in zip(numbers, is_stream, pairwise(bounds.tolist()), strict=True):
+        for number, stream, (begin, end) in zip(numbers, is_stream, pairwise(bounds), strict=True):
             if stream:
                 tasks.append(partial(self._inflate, number, records, offsets, begin, end))
             else:
@@ -197,11 +189,14 @@ class Gatherer:
         return file
 
 
-def _runs(values: Integers) -> Integers:
+def _ascends(ids: Integers) -> bool:
+    return not np.count_nonzero(ids[1:] <= ids[:-1])
+
+
+def _runs(values: Integers) -> list[int]:
     """Where each run of equal values starts, and then the array's length."""
-    if len(values) == 0 or (values == values[0]).all():
-        return np.array([0, len(values)] if len(values) else [0])
-    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
+    (lasts,) = (values[1:] != values[:-1]).nonzero()
+    return [0, *(lasts + 1).tolist(), len(values)] if len(values) else [0]
 
 
 def _merged(offsets: Integers, sizes: Integers, begin: int, end: int) -> Iterator[slice]:

@@ -43,6 +43,9 @@ class Omissions:
     def among(self, ids: Integers) -> NDArray[np.bool_]:
         return _among(ids, self._ids)
 
+    def any_among(self, ids: Integers) -> bool:
+        return len(self._ids) > 0 and bool(self.among(ids).any())
+
     def first_kept(self) -> int:
         omitted = self._ids
         gaps = np.flatnonzero(omitted != np.arange(len(omitted)))

@@ -39,6 +39,20 @@ class Part(NamedTuple):
     numbers: list[int]
 
 
+class Places(NamedTuple):
+    """Where some records are, and where they go when laid end to end in a buffer of `total` bytes.
+
+    An entry that cannot be read has a status, and takes the room of an empty record.
+    """
+
+    files: Integers
+    offsets: Integers
+    sizes: Integers
+    starts: Integers
+    total: int
+    status: NDArray[np.uint32]
+
+
 class Catalog:
     def __init__(self, paths: list[str], index: str | list[str] | None, storage: Storage) -> None:
         self.paths, self.storage = paths, storage
@@ -49,11 +63,14 @@ class Catalog:
         self._listed: dict[int, FileIndex] = {}  # stands for the files under a text index
         self._subsets = 0  # a checksum of the text indexes that do not simply list their whole file
         self._scans: dict[int, tuple[int, FileIndex]] = {}
-        self._begins, self._ends = self._merge()
+        self._begins, ends = self._merge()
 
         self.first_ids: Integers = np.concatenate([[0], np.cumsum(self.entries["records"])])
-        self._slot_less_id = self.entries["first_slot"] - self.first_ids[:-1]
         self.data_sizes: Integers = self.entries["data_size"].copy()
+        first_slots, mapped = self.entries["first_slot"].copy(), bool(self._parts[0].source.mapping)
+        self._table = _native.IdTable(
+            self.first_ids, first_slots, self.data_sizes, self._begins, ends, mapped
+        )
         self.compressed = bool(self.entries["codec"].any())
         self.remote = any(map(is_url, paths))
 
@@ -74,17 +91,15 @@ class Catalog:
     def __len__(self) -> int:
         return int(self.first_ids[-1])
 
-    def locate(self, ids: Integers) -> tuple[Integers, Integers, Integers]:
-        """The file, offset and size of each id."""
+    def locate(self, ids: Integers) -> Places:
         self._check_mappings()
-        numbers = np.searchsorted(self.first_ids, ids, "right") - 1
-        slots = ids + self._slot_less_id[numbers]
-        offsets = self._begins[slots]
-        return numbers, offsets, self._ends[slots] - offsets
+        places, status = np.empty((4, len(ids)), np.int64), np.empty(len(ids), np.uint32)
+        total = self._table.locate(np.ascontiguousarray(ids, np.int64), places, status)
+        return Places(places[0], places[1], places[2], places[3], total, status)
 
     def position_of(self, record_id: int) -> tuple[int, int, int, int]:
         """The file, record number, offset and size of one id."""
-        number, offset, size = (int(column[0]) for column in self.locate(np.array([record_id])))
+        number, offset, size = (int(column[0]) for column in self.locate(np.array([record_id]))[:3])
         return number, record_id - int(self.first_ids[number]), offset, size
 
     def has_header(self, position: int, offset: int, size: int) -> bool:

@@ -1,5 +1,6 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <deque>
@@ -34,8 +35,9 @@ struct Ranges {
   size_t rows() const { return starts.size(); }
 };
 
-void gather_rows(nb::handle fd_array, nb::handle offset_array, nb::handle buffer_array, nb::handle starts,
-                 nb::handle sizes, nb::handle status_array, bool check, nb::handle bypass) {
+std::vector<u64> gather_rows(nb::handle fd_array, nb::handle offset_array, nb::handle buffer_array,
+                             nb::handle starts, nb::handle sizes, nb::handle status_array, bool check,
+                             nb::handle bypass) {
   const View<const int> fds(fd_array);
   const View<const i64> offsets(offset_array);
   const View<u8> buffer(buffer_array);
@@ -44,30 +46,30 @@ void gather_rows(nb::handle fd_array, nb::handle offset_array, nb::handle buffer
   const size_t rows = ranges.rows();
   require(fds.size() == rows && offsets.size() == rows && status.size() == rows, "arrays differ in length");
   const Reads reads{fds.data(), offsets.data(), ranges.starts.data(), ranges.sizes.data(), rows};
+  std::optional<View<u8>> output;
+  std::optional<View<i64>> holes;
+  if (!bypass.is_none()) {
+    output.emplace(bypass[0]);
+    require(rows != 0 && holes.emplace(bypass[1]).size() == rows, "arrays differ in length");
+  }
   size_t failed_row = 0;
   try {
-    if (bypass.is_none()) {
-      const nb::gil_scoped_release released;
-      return gather(reads, buffer.data(), check, status.data(), failed_row);
-    }
-    const View<u8> output(bypass[0]);
-    const View<i64> holes(bypass[1]);
-    require(rows != 0 && holes.size() == rows, "arrays differ in length");
     const nb::gil_scoped_release released;
-    gather(reads, buffer.data(), Bypass{output.size() / rows, output.data(), holes.data()}, status.data(),
-           failed_row);
+    if (output) {
+      gather(reads, buffer.data(), Bypass{output->size() / rows, output->data(), holes->data()},
+             status.data(), failed_row);
+    } else {
+      gather(reads, buffer.data(), check, status.data(), failed_row);
+    }
+    std::vector<u64> stamps;
+    for (size_t row = 0; row < rows; ++row) {
+      if (row == 0 || fds[row] != fds[row - 1]) stamps.push_back(file_stamp(fds[row]));
+    }
+    return stamps;
   } catch (const std::system_error& error) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what(), fds[failed_row]).ptr());
     throw nb::python_error();
   }
-}
-
-void read_stamps(nb::handle fd_array, nb::handle stamp_array) {
-  const View<const int> fds(fd_array);
-  const View<u64> stamps(stamp_array);
-  require(fds.size() == stamps.size(), "arrays differ in length");
-  const nb::gil_scoped_release released;
-  std::transform(fds.data(), fds.data() + fds.size(), stamps.data(), file_stamp);
 }
 
 void check_rows(nb::handle buffer_array, nb::handle starts, nb::handle sizes, nb::handle status_array) {
@@ -182,7 +184,6 @@ void bind_batches(nb::module_& module) {
   module.def("gather", gather_rows, "fds"_a, "offsets"_a, "buffer"_a, "starts"_a, "sizes"_a, "status"_a,
              "check"_a, "bypass"_a = nb::none());
   module.def("stamp", file_stamp, "fd"_a);
-  module.def("read_stamps", read_stamps, "fds"_a, "stamps"_a);
   module.def("check", check_rows, "buffer"_a, "starts"_a, "sizes"_a, "status"_a);
   module.def("copy_ranges", copy_ranges, "source"_a, "source_starts"_a, "sizes"_a, "target"_a,
              "target_starts"_a);

@@ -69,5 +69,6 @@ NB_MODULE(_native, module) {
   module.def("masked_crc32c", [](nb::handle data) { return mask_crc(checksum(data, 0)); }, "data"_a);
   module.def("permute", permute, "positions"_a, "size"_a, "key"_a);
   bind_scan(module);
+  bind_ids(module);
   bind_batches(module);
 }

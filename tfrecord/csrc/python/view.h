@@ -40,6 +40,7 @@ inline void require(bool condition, const char* complaint) {
 }
 
 void bind_scan(nb::module_& module);
+void bind_ids(nb::module_& module);
 void bind_batches(nb::module_& module);
 
 }  // namespace tfr
