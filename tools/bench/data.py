@@ -40,7 +40,7 @@ class Data:
 
     def gzip(self, workload: Workload, size: int) -> Path:
         return self._made(
-            f"{workload.name}.tfrecord.gz",
+            f"{workload.name}-{self.scaled(size)}.tfrecord.gz",
             lambda path: workload.write(path, self.scaled(size), compression="gzip"),
         )
 
