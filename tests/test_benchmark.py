@@ -42,6 +42,10 @@ def test_dali_agrees_with_us_and_the_run_goes_into_the_docs(tmp_path, bench):
         row = rows[label, "tokens"]
         assert row["value"] == row["details"]["theirs"]["seconds"] / row["details"]["ours"]["seconds"]
         assert row["met"] == (row["value"] >= row["target"])
+    assert (
+        rows[ratios.IN_ORDER, "tokens"]["details"]["theirs"]["seconds"]
+        == rows["A pass of DALI", "tokens"]["value"]
+    )
     assert "scaled from the first" in rows["A pass of DALI", "tokens"]["note"]
     assert "nvidia-dali" in run["setting"]["Peers"]
 

@@ -82,6 +82,7 @@ class Harness:
         self.versions: dict[str, dict[str, str]] = {}
         self.remembered: dict[Any, Any] = {}  # what more than one row needs
         self.seconds, self.rounds = seconds, rounds
+        self._timings: list[Timing] = []
         self._workers: dict[str, Worker] = {}
 
     def worker(self, side: str) -> Worker:
@@ -102,20 +103,24 @@ class Harness:
         return job
 
     def fastest(self, jobs: Iterable[Call]) -> Timing:
-        """The fastest pass of any of these jobs."""
-        timings = [
-            Timing(each["seconds"] * job.scale, each["cpu"] * job.scale, job)
-            for job in jobs
-            for each in self.worker(job.side).ask(
+        """Times these jobs, and gives the fastest pass that any of them has made in this run."""
+        for job in (jobs := list(jobs)):
+            passes = self.worker(job.side).ask(
                 "passes", job.job, job.arguments, least=self.passes, seconds=self.seconds
             )
-        ]
-        return min(timings, key=lambda timing: timing.seconds)
+            self._timings += [
+                Timing(each["seconds"] * job.scale, each["cpu"] * job.scale, job) for each in passes
+            ]
+        return self.best_so_far(*jobs)
+
+    def best_so_far(self, *jobs: Call) -> Timing:
+        return min((each for each in self._timings if each.call in jobs), key=lambda timing: timing.seconds)
 
     def in_turns(self, *jobs: Call) -> list[Timing]:
         """Each job's fastest pass. They take turns, so that a slow spell of the machine hits them all."""
-        rounds = [[self.fastest([job]) for job in jobs] for _ in range(self.rounds)]
-        return [min(timings, key=lambda timing: timing.seconds) for timings in zip(*rounds, strict=True)]
+        for job in jobs * self.rounds:
+            self.fastest([job])
+        return [self.best_so_far(job) for job in jobs]
 
     def cold(self, job: Call) -> float | None:
         """Seconds for a pass that begins with its file out of the page cache; None if it would not leave."""

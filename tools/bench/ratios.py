@@ -56,14 +56,15 @@ def once(measure: Callable[..., Result]) -> Callable[..., Result]:
 
 def index(harness: Harness, workload: Workload) -> Iterator[Row]:
     theirs = _tfrecord2idx(harness, workload)
-    yield _ratio(harness, INDEX, workload, _build_index(harness, workload), theirs)
+    yield _ratio(INDEX, workload, *_contest(harness, _build_index(harness, workload), theirs))
 
 
 def validate(harness: Harness, workload: Workload) -> Iterator[Row]:
     theirs = _tfrecord_dataset(harness, workload)
-    ours = _validate(harness, workload)
-    yield _ratio(harness, VALIDATE, workload, ours, theirs)
-    ours, limit = harness.in_turns(ours.call, _plain_read(harness, workload).call)
+    ours, limit, theirs = _contest(
+        harness, _validate(harness, workload), _plain_read(harness, workload), theirs
+    )
+    yield _ratio(VALIDATE, workload, ours, theirs)
     yield Row(
         "`validate`, share of the speed of a plain read",
         workload.name,
@@ -77,11 +78,14 @@ def validate(harness: Harness, workload: Workload) -> Iterator[Row]:
 
 
 def loader(harness: Harness, workload: Workload) -> Iterator[Row]:
+    peers = [_peer_decode(harness, workload, peer) for peer in DECODERS]
+    ours = [_loader(harness, workload, shuffle) for shuffle in (False, True)]
+    in_order, shuffled, *peers = _contest(harness, *ours, *peers)
     theirs = _fastest_decoder(harness, workload)
-    for label, shuffle in ((IN_ORDER, False), (SHUFFLED, True)):
-        yield _ratio(harness, label, workload, _loader(harness, workload, shuffle), theirs)
-    for peer, name in DECODERS.items():
-        if timing := _peer_decode(harness, workload, peer):
+    yield _ratio(IN_ORDER, workload, in_order, theirs)
+    yield _ratio(SHUFFLED, workload, shuffled, theirs)
+    for (peer, name), timing in zip(DECODERS.items(), peers, strict=True):
+        if timing:
             fraction = PREFIXES.get((peer, workload.name))
             label, note = f"A pass of {name}", f"scaled from the first 1/{fraction}" if fraction else ""
             yield Row(label, workload.name, timing.seconds, " s", note=note, details=details(theirs=timing))
@@ -97,9 +101,8 @@ def dali(harness: Harness, workload: Workload) -> Iterator[Row]:
     expected = _expected(harness, workload, 1)
     common = {"path": path, "workload": workload.name, "threads": harness.threads}
     jobs = [call("ours", "through_dali", **common, exec_dynamic=dynamic) for dynamic in (True, False)]
-    yield _ratio(
-        harness, PIPELINE, workload, harness.fastest([harness.check(job, expected) for job in jobs]), theirs
-    )
+    ours = harness.fastest([harness.check(job, expected) for job in jobs])
+    yield _ratio(PIPELINE, workload, *_contest(harness, ours, theirs))
     replays = [job._replace(arguments={**job.arguments, "replay": True}) for job in jobs]
     yield _limit("DALI alone, handed one batch again and again", harness, workload, replays)
 
@@ -130,12 +133,17 @@ def cold(harness: Harness, workload: Workload) -> Iterator[Row]:
         )
 
 
-def _ratio(harness: Harness, label: str, workload: Workload, ours: Timing, theirs: Timing | None) -> Row:
+def _contest(harness: Harness, *sides: Timing | None) -> list[Any]:
+    """Times each side again, in turns, with the settings that won. One that was left out stays None."""
+    timings = iter(harness.in_turns(*(side.call for side in sides if side)))
+    return [side and next(timings) for side in sides]
+
+
+def _ratio(label: str, workload: Workload, ours: Timing, theirs: Timing | None) -> Row:
     target, aim = TARGETS[label][list(WORKLOADS).index(workload.name)]
     if theirs is None:
         note = f"{seconds(ours.seconds)}; no peer was run"
         return Row(label, workload.name, None, TIMES, target, aim=aim, note=note, details=details(ours=ours))
-    ours, theirs = harness.in_turns(ours.call, theirs.call)
     return Row(
         label,
         workload.name,
@@ -213,8 +221,8 @@ def _epoch(harness: Harness, workload: Workload, shuffle: bool = False, fraction
 
 
 def _fastest_decoder(harness: Harness, workload: Workload) -> Timing | None:
-    timings = filter(None, [_peer_decode(harness, workload, peer) for peer in DECODERS])
-    return min(timings, key=lambda timing: timing.seconds, default=None)
+    jobs = [timing.call for peer in DECODERS if (timing := _peer_decode(harness, workload, peer))]
+    return harness.best_so_far(*jobs) if jobs else None
 
 
 @once
