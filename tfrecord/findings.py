@@ -35,7 +35,7 @@ _LOOK_ALIKES = (
     (rb"\xff\xd8\xff", "a JPEG image", "store images in records with tfrecord.Writer"),
     (rb"\x89PNG", "a PNG image", "store images in records with tfrecord.Writer"),
     (rb"\x00{12,}\Z", "nothing but zeros", "it was never written, so fetch it again"),
-    (rb"[\t\n\r -~]{3,}\Z", "text", "check the path"),
+    (rb"[\t\n\r -~]{3,}\Z", "text", "check the path, or leave it out with a glob such as '*.tfrecord'"),
 )
 
 

@@ -61,7 +61,8 @@ def test_damage_gets_no_index_unless_it_is_skipped(cli):
     files.flip("a.tfrecord", 19 + 13)
     assert cli("index", "--verify", ".").status == 1
     assert indexes() == ["b.tfrecord.tfidx"]
-    assert cli("index", "--verify", ".", "-o", "set.tfidx").status == 1
+    ran = cli("index", "--verify", ".", "-o", "set.tfidx")
+    assert (ran.status, "--skip-damaged" in ran.err) == (1, True)
     assert indexes() == ["b.tfrecord.tfidx"]
     assert cli("index", "a.tfrecord").status == 0  # it checks length CRCs only
 
@@ -130,3 +131,13 @@ def test_other_things_that_an_index_must_not_replace(cli):
     with open("list", "ab") as log:
         subprocess.run([*COMMAND, "index", "a.tfrecord", "--format=dali", "-o", "/dev/stdout"], stdout=log)
     assert Path("list").read_text().startswith("a.tfrecord0 19\n")
+
+
+@pytest.mark.parametrize("output", [[], ["-o", "set.tfidx"]], ids=["each", "set"])
+def test_a_stray_file_in_a_folder_gets_its_own_cure(cli, output):
+    Path("LICENSE").write_text("Use these records as you like.\n")
+    ran = cli("index", ".", *output)
+    assert ran.status == 1
+    assert "leave it out with a glob" in ran.out + ran.err
+    assert "--skip-damaged" not in ran.out + ran.err
+    assert cli("index", "*.tfrecord", *output).status == 0

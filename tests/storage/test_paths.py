@@ -46,6 +46,12 @@ def test_nothing_found_is_an_error(paths):
         tfrecord.Dataset(paths)
 
 
+def test_a_folder_of_folders_points_to_the_glob_that_recurses(tmp_path):
+    (tmp_path / "splits" / "train").mkdir(parents=True)
+    with pytest.raises(FileNotFoundError, match=r"a glob with \*\*"):
+        tfrecord.Dataset("splits")
+
+
 def test_a_gap_in_a_folders_set_is_a_warning(tmp_path, caplog):
     (tmp_path / "train-00001-of-00003").unlink()
     assert len(tfrecord.Dataset(".")) == 4

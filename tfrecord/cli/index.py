@@ -19,12 +19,16 @@ from tfrecord.scanning import ScanOptions
 from tfrecord.storage import Storage
 from tfrecord.storage.inflate import detect_codec
 from tfrecord.storage.paths import looks_like_data
-from tfrecord.validation import report_of
+from tfrecord.validation import Report, report_of
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-NO_INDEX = "no index written (--skip-damaged indexes the rest)"
+
+def _no_index(reports: list[Report]) -> str:
+    """Skipping is no cure for a file that holds no records at all."""
+    can_skip = reports and all(report.records for report in reports)
+    return "no index written" + (" (--skip-damaged indexes the rest)" if can_skip else "")
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class IndexEach(Job):
             return Outcome(report_of(index), remark=f"{target} is current")
         if index.damage and not settings.skip_damaged:
             stale = f", and the older {target} is still there" if exists else ""
-            return Outcome(report_of(index), remark=NO_INDEX + stale)
+            return Outcome(report_of(index), remark=_no_index([report_of(index)]) + stale)
         try:
             return Outcome(report_of(index), remark=settings.write(target, [index], exists))
         except OSError as error:
@@ -179,13 +183,16 @@ def _index_set(survey: Survey, settings: Settings, target: str) -> int:
         )
     files.refuse_to_overwrite_data(target, survey.files, survey.storage)
     indexes: list[FileIndex] = []
+    left_out: list[Report] = []
     for outcome in survey.run(IndexForSet(settings, settings.earlier(target, survey.files))):
         survey.report(outcome)
         if not outcome.error and (outcome.report.ok or settings.skip_damaged):
             indexes.append(outcome.product)
+        else:
+            left_out.append(outcome.report)
     status = survey.finish()
     if len(indexes) < len(survey):  # an index that lacked a file would shift the ids of all later ones
-        survey.console.complain("error", f"{target}: {NO_INDEX if status == 1 else 'no index written'}")
+        survey.console.complain("error", f"{target}: {_no_index(left_out if status == 1 else [])}")
     elif (done := settings.write(target, indexes, exists=True)) and not survey.options.json:
         survey.console.say(done)
     return status

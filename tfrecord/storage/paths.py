@@ -69,7 +69,8 @@ def expand(paths: Paths, storage: Storage) -> list[str]:
 def listing_of(path: str, storage: Storage) -> Listing:
     store = storage.at(path)
     if store.is_folder(path):
-        found = _data_files(store.files_in(path), path, "No data files in this folder")
+        complaint = "No data files directly in this folder (a glob with ** also takes its subfolders)"
+        found = _data_files(store.files_in(path), path, complaint)
         return Listing(found, _gaps(found))
     sharded = _SHARDED.fullmatch(path)
     if not (sharded or "*" in path or "?" in path or "[" in path) or store.exists(path):
