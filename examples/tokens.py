@@ -13,14 +13,15 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data")
 parser.add_argument("checkpoint", type=Path)
 parser.add_argument("--steps", type=int, default=10, help="to take in this run")
+parser.add_argument("--init-method", default="env://", help="how the processes find each other")
 arguments = parser.parse_args()
 
-dist.init_process_group("gloo")
-rank = dist.get_rank()
+rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+dist.init_process_group("gloo", arguments.init_method, rank=rank, world_size=ranks)
 
 features = {"tokens": tfrecord.VarLen("int64"), "id": tfrecord.RecordId(), "real": tfrecord.Mask()}
 ds = tfrecord.Dataset(arguments.data, features)
-loader = tfrecord.Loader(ds, 5, shuffle=True, shard_id=rank, num_shards=dist.get_world_size(), repeat=True)
+loader = tfrecord.Loader(ds, 5, shuffle=True, shard_id=rank, num_shards=ranks, repeat=True)
 
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Embedding(100, 100))
 optimizer = torch.optim.SGD(model.parameters(), lr=10)

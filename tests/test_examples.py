@@ -2,7 +2,6 @@ import ast
 import os
 import re
 import runpy
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -60,14 +59,14 @@ def test_dataloader(run):
 
 def torchrun(processes, *arguments):
     """The ids of each step, for each rank."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    # PyTorch's TCP store listens on every interface, whatever address it is given, so they meet in files.
+    launchers, workers = (Path(f"{name}-of-{processes}").resolve() for name in ("launchers", "workers"))
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
+    command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={launchers}"]
+    command += ["--local-addr=127.0.0.1", *arguments, f"--init-method={workers.as_uri()}"]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(
-        [*command, *arguments], env=environment, capture_output=True, text=True, timeout=280
-    )
+    environment["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stderr
     return [lists_in(re.findall(f"rank {rank}: .*", done.stdout)) for rank in range(processes)]
 
