@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,9 @@ settings.load_profile("seeded")
 
 # Real files that other projects wrote, with a manifest.json. They are not part of this project.
 CORPUS = Path(os.environ.get("TFRECORD_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
+
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No client library may look for real credentials.
 os.environ.update(
