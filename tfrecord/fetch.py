@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import struct
-
 import numpy as np
 
-from tfrecord import _native, findings
+from tfrecord import findings
 from tfrecord.complaints import complaint
 from tfrecord.decode import Batch, CpuDecoder, Decoder
 from tfrecord.errors import Damage, DamageError, FeatureError, TFRecordError, place, printable, warn
@@ -118,9 +116,7 @@ class Fetcher:
         payload = failed.framed(0)[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]
 
         if code == Code.DATA_CRC:
-            (stored,) = struct.unpack("<I", failed.framed(0)[-4:].tobytes())
-            message = findings.data_crc_message(offset, stored, _native.masked_crc32c(payload))
-            return Damage(path, "data_crc", *where, f"{message}. {findings.CURE}")
+            return findings.data_crc_damage(path, record, offset, failed.framed(0).data)
         if code == Code.BAD_EXAMPLE:
             return Damage(path, "bad_example", *where, findings.BAD_EXAMPLE)
         if code >= Code.MISSING:

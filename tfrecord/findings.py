@@ -45,7 +45,14 @@ def look_alike(head: bytes) -> tuple[str, str] | None:
     return next(((name, cure) for pattern, name, cure in _LOOK_ALIKES if re.match(pattern, head)), None)
 
 
-def data_crc_message(offset: int, stored: int, computed: int) -> str:
+def data_crc_damage(path: str, record: int, offset: int, framed: memoryview) -> Damage:
+    """For a record that was read by its index entry, and fails its data CRC."""
+    stored, computed = int.from_bytes(framed[-4:], "little"), _native.masked_crc32c(framed[12:-4])
+    message = f"{_data_crc_message(offset, stored, computed)}. {CURE}"
+    return Damage(path, "data_crc", offset, offset + len(framed), record, message)
+
+
+def _data_crc_message(offset: int, stored: int, computed: int) -> str:
     return (
         f"the payload's CRC is {computed:#010x} but the record stores {stored:#010x} "
         f"(TensorFlow reports offset {offset + 12})"
@@ -98,7 +105,7 @@ def _describe(path: str, flaw: _native.Flaw, scan: _native.Scan, head: bytes) ->
         return Damage(path, "truncated", *where, f"{message}. {CURE}")
 
     if flaw.cause == "data_crc":
-        message = data_crc_message(flaw.offset, flaw.stored_crc, flaw.computed_crc)
+        message = _data_crc_message(flaw.offset, flaw.stored_crc, flaw.computed_crc)
         if flaw.zeros:
             message += ", and zeros stand where the next header should be"
         elif size != flaw.length + 16:

@@ -14,8 +14,8 @@ from tfrecord import _native
 from tfrecord.buffers import Allocate, fresh
 from tfrecord.index.catalog import Catalog
 from tfrecord.records import FRAMING_SIZE, Bypass, Code, Integers, Records
-from tfrecord.storage import is_url
 from tfrecord.storage.files import File
+from tfrecord.storage.local import about
 from tfrecord.storage.open_files import OpenFiles, descriptor_budget
 from tfrecord.storage.streams import Inflated, inflated
 from tfrecord.workers import in_order
@@ -42,8 +42,6 @@ class Gatherer:
         self._files: OpenFiles[File] = OpenFiles()
         self._streams: OpenFiles[OpenStream] = OpenFiles(MOST_STREAMS)
         self._checked: dict[int, int] = {}  # each file's stamp when it was checked against the index
-        self._is_direct = (catalog.entries["codec"] == 0) & ~np.fromiter(map(is_url, catalog.paths), bool)
-        self._all_direct = bool(self._is_direct.all())
 
     def close(self) -> None:
         self._files.clear()
@@ -55,7 +53,7 @@ class Gatherer:
         """Reads each id once, in file order. With `check`, the status covers both CRCs."""
         if bypass or _ascends(ids):
             return self._gather(ids, allocate, check, bypass)
-        order = ids.argsort()
+        order = ids.argsort()  # cheaper than np.unique, which only repeated ids need
         distinct, rows = ids[order], np.empty(len(ids), np.intp)
         rows[order] = np.arange(len(ids))
         if not _ascends(distinct):
@@ -65,16 +63,17 @@ class Gatherer:
     def _gather(self, ids: Integers, allocate: Allocate, check: bool, bypass: Bypass | None) -> Records:
         self._catalog.check_empty_files()
         files, offsets, sizes, starts, total, status = self._catalog.locate(ids)
-        records = Records(allocate(total), starts, sizes, status, ids, np.ones(len(ids), bool))
-        if (self._all_direct or self._is_direct[files].all()) and not np.count_nonzero(status):
-            records.bypass = bypass
+        direct = self._catalog.is_direct[files]
+        all_direct = np.count_nonzero(direct) == len(ids) and not np.count_nonzero(status)
+        if bypass and not all_direct:
+            return self.gather(ids, allocate, check)
+        records = Records(allocate(total), starts, sizes, status, ids, np.ones(len(ids), bool), bypass)
+        if all_direct:
             self._read_direct(records, files, offsets, check)
             return records
-        if bypass:
-            return self.gather(ids, allocate, check)
         readable = status == Code.OK
         sizes[~readable] = FRAMING_SIZE
-        direct = readable & self._is_direct[files]
+        direct &= readable
         for rows, read in ((direct, self._read_direct), (readable & ~direct, self._read_indirect)):
             some = records.take(np.flatnonzero(rows))
             read(some, files[rows], offsets[rows], check)
@@ -104,7 +103,7 @@ class Gatherer:
                     )
                 except OSError as error:
                     path = next(file.path for file in opened if file.fd == error.filename)
-                    raise OSError(error.errno, error.strerror, path) from None
+                    raise about(path, error) from None
                 if not self._forget_changed(numbers, opened, stamps):
                     break
 

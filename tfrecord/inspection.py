@@ -201,9 +201,8 @@ def read_payload(content: Source, index: FileIndex, record: int) -> bytes:
         message = "the header fails its CRC. Run `tfrecord validate` on the file"
         raise DamageError(Damage(index.path, "length_crc", offset, end, record, message))
     payload, (stored,) = framed[12:-4], struct.unpack("<I", framed[-4:])
-    if stored != (computed := _native.masked_crc32c(payload)):
-        message = findings.data_crc_message(offset, stored, computed)
-        raise DamageError(Damage(index.path, "data_crc", offset, end, record, f"{message}. {findings.CURE}"))
+    if stored != _native.masked_crc32c(payload):
+        raise DamageError(findings.data_crc_damage(index.path, record, offset, memoryview(framed)))
     return payload
 
 

@@ -36,7 +36,6 @@ class ScanOptions:
 class Scan:
     codec: Codec
     data_size: int
-    records: int  # a damaged region counts as one
     intact: int
     damage: list[Damage]
     damage_count: int
@@ -119,7 +118,6 @@ def _scan(
     return Scan(
         codec,
         scan.size,
-        scan.records,
         scan.records - scan.flaw_count,
         damage[:most],
         count,

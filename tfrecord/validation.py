@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from tfrecord.errors import Damage, DamageError
-from tfrecord.scanning import ScanOptions, scan_file, scan_pipe
+from tfrecord.scanning import Scan, ScanOptions, scan_file, scan_pipe
 from tfrecord.storage import Storage, StorageOptions, is_url
 from tfrecord.storage.inflate import Codec
 from tfrecord.workers import usable_cores
@@ -41,6 +41,10 @@ def report_of(index: FileIndex) -> Report:
     return Report(index.path, index.intact, index.codec, list(index.damage[:MOST_LISTED]), len(index.damage))
 
 
+def report_of_scan(path: str, scan: Scan) -> Report:
+    return Report(path, scan.intact, scan.codec, scan.damage[:MOST_LISTED], scan.damage_count)
+
+
 def with_more(report: Report, damage: list[Damage], count: int) -> Report:
     listed = (report.damage + damage)[:MOST_LISTED]
     return replace(report, damage=listed, damage_count=report.damage_count + count)
@@ -48,21 +52,21 @@ def with_more(report: Report, damage: list[Damage], count: int) -> Report:
 
 def validate(path: Path, *, storage_options: StorageOptions | None = None) -> Report:
     """Checks both CRCs of every record of one file, and reports all its damage instead of raising."""
-    options = ScanOptions(verify=True, threads=usable_cores())
+    options = ScanOptions(threads=usable_cores())
     return check(os.fsdecode(path), Storage(storage_options), options)
 
 
 def check(path: str, storage: Storage, options: ScanOptions) -> Report:
-    options = replace(options, keep_offsets=False, most_damage=MOST_LISTED)
+    options = replace(options, verify=True, keep_offsets=False, most_damage=MOST_LISTED)
     if path == "-":
-        scan = scan_pipe(path, 0, replace(options, verify=True))
+        scan = scan_pipe(path, 0, options)
     elif _is_pipe(path):
         with open(path, "rb", buffering=0) as pipe:
-            scan = scan_pipe(path, pipe.fileno(), replace(options, verify=True))
+            scan = scan_pipe(path, pipe.fileno(), options)
     else:
         with storage.open(path) as file:
             scan = scan_file(file, options)
-    return Report(path, scan.intact, scan.codec, scan.damage, scan.damage_count)
+    return report_of_scan(path, scan)
 
 
 def check_with_index(path: str, storage: Storage, options: ScanOptions, index: IndexFile | Damage) -> Report:
@@ -75,8 +79,7 @@ def check_with_index(path: str, storage: Storage, options: ScanOptions, index: I
         scan = scan_file(file, options)
         framing_damage = [damage for damage in scan.damage if damage.kind != "bad_example"]
         actual = index_of_scan(file, replace(scan, damage=framing_damage), verified=True)
-    report = Report(path, scan.intact, scan.codec, scan.damage[:MOST_LISTED], scan.damage_count)
-    return with_more(report, *_mismatches(index, actual, storage))
+    return with_more(report_of_scan(path, scan), *_mismatches(index, actual, storage))
 
 
 def _mismatches(index: IndexFile, actual: FileIndex, storage: Storage) -> tuple[list[Damage], int]:

@@ -110,15 +110,16 @@ class IndexEach(Job):
             files.refuse_to_overwrite_data(target, [path], settings.storage)
             earlier = settings.earlier(target, [path]).get(path)
         index = settings.index(path, earlier, options)
+        report = report_of(index)
         if index is earlier:
-            return Outcome(report_of(index), remark=f"{target} is current")
+            return Outcome(report, remark=f"{target} is current")
         if index.damage and not settings.skip_damaged:
             stale = f", and the older {target} is still there" if exists else ""
-            return Outcome(report_of(index), remark=_no_index([report_of(index)]) + stale)
+            return Outcome(report, remark=_no_index([report]) + stale)
         try:
-            return Outcome(report_of(index), remark=settings.write(target, [index], exists))
+            return Outcome(report, remark=settings.write(target, [index], exists))
         except OSError as error:
-            return Outcome(report_of(index), describe_error(error))
+            return Outcome(report, describe_error(error))
 
 
 @dataclass(frozen=True)
@@ -191,8 +192,10 @@ def _index_set(survey: Survey, settings: Settings, target: str) -> int:
         else:
             left_out.append(outcome.report)
     status = survey.finish()
-    if len(indexes) < len(survey):  # an index that lacked a file would shift the ids of all later ones
+    if left_out:  # an index that lacked a file would shift the ids of all later ones
         survey.console.complain("error", f"{target}: {_no_index(left_out if status == 1 else [])}")
-    elif (done := settings.write(target, indexes, exists=True)) and not survey.options.json:
+        return status
+    done = settings.write(target, indexes, exists=True)
+    if not survey.options.json:
         survey.console.say(done)
     return status

@@ -13,7 +13,7 @@ from tfrecord.scanning import Scan, ScanOptions, scan_file
 from tfrecord.storage import Storage
 from tfrecord.storage.files import File
 from tfrecord.storage.streams import MIB, content_of
-from tfrecord.validation import MOST_LISTED, Report
+from tfrecord.validation import report_of_scan
 from tfrecord.workers import usable_cores
 
 
@@ -42,7 +42,7 @@ def run(options: Namespace, console: Console) -> int:
                     output.write(piece)
                     console.advance(source, file.size * (scan.data_size + offset) // (2 * scan.data_size))
     console.end_progress()
-    report = Report(source, scan.intact, scan.codec, scan.damage[:MOST_LISTED], scan.damage_count)
+    report = report_of_scan(source, scan)
     outcome = Outcome(report, remark="nothing written" if is_foreign else f"copied to {target}")
     print_outcome(outcome, console)
     return outcome.status

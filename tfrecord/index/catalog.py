@@ -67,12 +67,15 @@ class Catalog:
 
         self.first_ids: Integers = np.concatenate([[0], np.cumsum(self.entries["records"])])
         self.data_sizes: Integers = self.entries["data_size"].copy()
-        first_slots, mapped = self.entries["first_slot"].copy(), bool(self._parts[0].source.mapping)
+        self._mapping = self._parts[0].source.mapping
+        first_slots, mapped = self.entries["first_slot"].copy(), bool(self._mapping)
         self._table = _native.IdTable(
             self.first_ids, first_slots, self.data_sizes, self._begins, ends, mapped
         )
         self.compressed = bool(self.entries["codec"].any())
-        self.remote = any(map(is_url, paths))
+        is_remote = np.fromiter(map(is_url, paths), bool)
+        self.remote = bool(is_remote.any())
+        self.is_direct: NDArray[np.bool_] = (self.entries["codec"] == 0) & ~is_remote  # local and plain
 
         self._marked: list[int] = []  # files with damage in their index
         self._unchecked: list[int] = []
@@ -92,7 +95,8 @@ class Catalog:
         return int(self.first_ids[-1])
 
     def locate(self, ids: Integers) -> Places:
-        self._check_mappings()
+        if self._mapping:
+            self._mapping.check(self.paths[0])
         places, status = np.empty((4, len(ids)), np.int64), np.empty(len(ids), np.uint32)
         total = self._table.locate(np.ascontiguousarray(ids, np.int64), places, status)
         return Places(places[0], places[1], places[2], places[3], total, status)
@@ -186,10 +190,6 @@ class Catalog:
             actual = index_file(file, ScanOptions(verify=True))
             self._scans = {**dict(list(self._scans.items())[-7:]), position: (file.stamp, actual)}
         return actual
-
-    def _check_mappings(self) -> None:
-        if mapping := self._parts[0].source.mapping:
-            mapping.check(self.paths[0])
 
     def _merge(self) -> tuple[Integers, Integers]:
         begins: list[Integers] = []

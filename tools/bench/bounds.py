@@ -5,7 +5,6 @@ from __future__ import annotations
 import gzip as python_gzip
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,12 +23,12 @@ def gzip(harness: Harness, workload: Workload) -> Iterator[Row]:
     path = warm(harness.data.gzip(workload, GZIP_SIZE))
     plain = harness.work / "inflated.tfrecord"
     size = plain.write_bytes(python_gzip.decompress(path.read_bytes()))
-    expected = harness.values(_epoch(harness, workload, plain))
+    expected = harness.values(harness.epoch(workload, plain))
     plain.unlink()
 
     inflaters = [call("limits", "inflate", path=path, block=block) for block in (64 << 10, 256 << 10)]
     check = harness.check(call("ours", "check", path=path), [len(expected), 0])
-    epoch = harness.check(_epoch(harness, workload, path, shuffle="blocks"), expected, ordered=False)
+    epoch = harness.check(harness.epoch(workload, path, shuffle="blocks"), expected, ordered=False)
     limit = harness.fastest([harness.check(job, [size]) for job in inflaters])
     limit, checking, decoding = harness.in_turns(limit.call, check, epoch)
     yield Row(
@@ -53,7 +52,7 @@ def gzip(harness: Harness, workload: Workload) -> Iterator[Row]:
     )
 
     folder = harness.data.shards(workload, GZIP_SIZE, GZIP_FILES, "gzip")
-    shards = _epoch(harness, workload, folder, "decode_shards", shuffle="blocks", shards=SHARDS)
+    shards = harness.epoch(workload, folder, "decode_shards", shuffle="blocks", shards=SHARDS)
     harness.values(shards)  # builds the indexes, and imports what is needed
     read = harness.worker("ours").ask("bytes_read", shards.job, shards.arguments)
     stored = sum(file.stat().st_size for file in files_of(folder))
@@ -82,7 +81,7 @@ def memory(harness: Harness, workload: Workload) -> Iterator[Row]:
     arrays = [output for output in dataset.read(range(rows)).values() if isinstance(output, np.ndarray)]
     batch = file.size * rows / file.records + sum(array.nbytes for array in arrays)
     for order, shuffle in (("in order", False), ("shuffled", True)):
-        job = _epoch(harness, workload, file.path, "decode_slowly", shuffle=shuffle, prefetch=PREFETCH)
+        job = harness.epoch(workload, file.path, "decode_slowly", shuffle=shuffle, prefetch=PREFETCH)
         added = harness.footprint(job)["added"]
         yield Row(
             f"`Loader` {order}, batches held",
@@ -118,8 +117,8 @@ def growth(harness: Harness, workload: Workload) -> Iterator[Row]:
     for label, jobs in {
         "`build_index`": [call("ours", "index", path=path) for path in paths],
         "`validate`": [call("ours", "check", path=path) for path in paths],
-        "`Loader` in order": [_epoch(harness, workload, path) for path in paths],
-        "`Loader` shuffled": [_epoch(harness, workload, path, shuffle=True) for path in paths],
+        "`Loader` in order": [harness.epoch(workload, path) for path in paths],
+        "`Loader` shuffled": [harness.epoch(workload, path, shuffle=True) for path in paths],
     }.items():
         small, large = harness.in_turns(*jobs)
         yield Row(
@@ -141,7 +140,3 @@ def command(harness: Harness, *arguments: object) -> Call:
 def _tenfold(harness: Harness, workload: Workload) -> tuple[Path, Path]:
     quarter = harness.data.file(workload, 4).path
     return quarter, harness.data.repeated(quarter, 10)
-
-
-def _epoch(harness: Harness, workload: Workload, path: Path, job: str = "decode", **options: Any) -> Call:
-    return call("ours", job, path=path, workload=workload.name, threads=harness.threads, **options)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from bench.data import Data
 from bench.processes import BenchmarkError, Worker, peer_python
+from bench.workloads import Workload
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -94,6 +95,9 @@ class Harness:
             if side == "ours" or side in self.peers:
                 self.versions[side] = worker.ask("versions")
         return self._workers[side]
+
+    def epoch(self, workload: Workload, path: Path, job: str = "decode", **options: Any) -> Call:
+        return call("ours", job, path=path, workload=workload.name, threads=self.threads, **options)
 
     def values(self, job: Call) -> list[int]:
         return self.worker(job.side).ask("values", job.job, job.arguments)

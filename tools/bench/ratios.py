@@ -99,8 +99,7 @@ def dali(harness: Harness, workload: Workload) -> Iterator[Row]:
     theirs = _peer_decode(harness, workload, "dali")
     path = warm(harness.data.file(workload).path)
     expected = _expected(harness, workload, 1)
-    common = {"path": path, "workload": workload.name, "threads": harness.threads}
-    jobs = [call("ours", "through_dali", **common, exec_dynamic=dynamic) for dynamic in (True, False)]
+    jobs = [harness.epoch(workload, path, "through_dali", exec_dynamic=dynamic) for dynamic in (True, False)]
     ours = harness.fastest([harness.check(job, expected) for job in jobs])
     yield _ratio(PIPELINE, workload, *_contest(harness, ours, theirs))
     replays = [job._replace(arguments={**job.arguments, "replay": True}) for job in jobs]
@@ -216,8 +215,7 @@ def _expected(harness: Harness, workload: Workload, fraction: int) -> list[int]:
 
 
 def _epoch(harness: Harness, workload: Workload, shuffle: bool = False, fraction: int = 1) -> Call:
-    path = harness.data.file(workload, fraction).path
-    return call("ours", "decode", path=path, workload=workload.name, threads=harness.threads, shuffle=shuffle)
+    return harness.epoch(workload, harness.data.file(workload, fraction).path, shuffle=shuffle)
 
 
 def _fastest_decoder(harness: Harness, workload: Workload) -> Timing | None:
