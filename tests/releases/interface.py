@@ -5,13 +5,13 @@ import dataclasses
 import inspect
 from importlib import import_module
 
+PUBLIC_MODULES = ("tfrecord", "tfrecord.dali", "tfrecord.tfds", "tfrecord.torch")
 SPECIAL_METHODS = ("__len__", "__iter__", "__getitem__", "__enter__", "__exit__")
 
 
-def interface():
-    modules = [import_module(name) for name in ("tfrecord", "tfrecord.dali")]
+def interface(modules=PUBLIC_MODULES):
     names = {}
-    for module in modules:
+    for module in map(import_module, modules):
         for name in module.__all__:
             names |= _describe(f"{module.__name__}.{name}", getattr(module, name))
     return {"names": names, "commands": _commands()}

@@ -1,6 +1,5 @@
-"""What the first release offered still works, and what it stored still opens."""
+"""What the first release stored still opens."""
 
-import json
 import pickle
 import shutil
 from pathlib import Path
@@ -9,13 +8,11 @@ import numpy as np
 import pytest
 
 import tfrecord
-from tests.releases.interface import interface
 from tests.support.commands import python
 from tests.support.files import spans
 from tfrecord import Bytes, BytesList, Fixed, Mask, Payload, Raw, RecordId, Sequence, Stack, VarLen
 
 STORED = Path(__file__).with_name("298a5e2")
-RELEASED = json.loads((STORED / "interface.json").read_text())
 
 
 @pytest.fixture(autouse=True)
@@ -25,35 +22,6 @@ def folder(tmp_path, monkeypatch):
 
 def load(name):
     return pickle.loads(Path(f"{name}.pickle").read_bytes())
-
-
-def takes_the_same_calls(released, current):
-    """The released parameters keep their kinds, defaults and positions, and each new one is optional."""
-    positional = [each for each in released if not each.startswith(("keyword_only", "var_keyword"))]
-    added = [each for each in current if each not in released]
-    return (
-        current[: len(positional)] == positional
-        and set(released) <= set(current)
-        and all("=" in each for each in added)
-    )
-
-
-def test_every_name_and_signature_is_still_there():
-    current = interface()["names"]
-    assert RELEASED["names"].keys() <= current.keys()
-    # The docs say to get an Index from `build_index` or `Index.load`, so its constructor is private.
-    callables = {name: each for name, each in RELEASED["names"].items() if each and name != "tfrecord.Index"}
-    assert [name for name, each in callables.items() if not takes_the_same_calls(each, current[name])] == []
-
-
-@pytest.mark.parametrize("current", [["p b", "p a"], ["p a"], ["p a", "p b", "p c"], ["p a", "p b=1"]])
-def test_a_changed_signature_would_be_noticed(current):
-    assert not takes_the_same_calls(["p a", "p b"], current)
-
-
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_every_flag_is_still_there(command):
-    assert RELEASED["commands"][command].items() <= interface()["commands"][command].items()
 
 
 def test_each_pickle_loads_in_a_process_that_has_imported_nothing():

@@ -1,4 +1,4 @@
-"""Records what a release offers and writes. Run it once, with that release installed, in a new folder here.
+"""How the folder 298a5e2 was filled, with that release installed.
 
 The files in a release's folder stand for what users have stored, so they are never made again.
 """
@@ -78,6 +78,6 @@ def objects():
 if __name__ == "__main__":
     os.getcwd = lambda: "/proc/self/cwd"  # pickles hold the folder, which must mean something on any machine
     write_data()
-    Path("interface.json").write_text(json.dumps(interface(), indent=1) + "\n")
+    Path("interface.json").write_text(json.dumps(interface(["tfrecord", "tfrecord.dali"]), indent=1) + "\n")
     for name, value in objects().items():
         Path(f"{name}.pickle").write_bytes(pickle.dumps(value))
