@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfrecord import dali as dali
     from tfrecord import tfds as tfds
     from tfrecord import torch as torch
+    from tfrecord.base.messages import TFRecordWarning as TFRecordWarning
     from tfrecord.dataset import Dataset as Dataset
     from tfrecord.dataset import Location as Location
     from tfrecord.dataset import mix as mix
@@ -49,6 +50,7 @@ __version__ = "0.1.0"
 _HOMES = {
     name: module
     for module, names in {
+        "base.messages": "TFRecordWarning",
         "dataset": "Dataset Location mix",
         "errors": "Damage DamageError FeatureError TFRecordError",
         "indexing": "Index build_index",

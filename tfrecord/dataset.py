@@ -19,25 +19,25 @@ from tfrecord.base.public import overridable
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.decoder import Batch
 from tfrecord.errors import Damage, TFRecordError
+from tfrecord.order.blend import as_shares
+from tfrecord.order.picks import ListedPicks, RangePicks
 from tfrecord.read.bulk import parts_of, read_any_number
 from tfrecord.read.fetch import Fetcher
 from tfrecord.read.file_set import FileSet
+from tfrecord.read.mix import Mix
 from tfrecord.read.old_pickles import from_first_release
 from tfrecord.read.reader import Reader
-from tfrecord.sampling.blend import as_shares
-from tfrecord.sampling.mix import Mix
-from tfrecord.sampling.picks import ListedPicks, RangePicks
-from tfrecord.sampling.restore import restored
-from tfrecord.sampling.selection import Selection, split
+from tfrecord.read.restore import restored
+from tfrecord.read.selection import Selection, split
 from tfrecord.schema.batches import detached
 from tfrecord.schema.spec import Features, Spec, output_types
+from tfrecord.shards.paths import as_list, expand
 from tfrecord.storage import Storage, StorageOptions
-from tfrecord.storage.paths import as_list, expand
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from tfrecord.storage.paths import Paths
+    from tfrecord.shards.paths import Paths
 
 ITERATION_RECORDS, ITERATION_BYTES = 1024, 1 << 20  # what iter() reads at a time
 PICKLE_VERSION = 1

@@ -12,15 +12,15 @@ from tfrecord.errors import Damage, DamageError
 from tfrecord.index import files
 from tfrecord.index.entry import Entries, FileIndex, Words, index_file
 from tfrecord.scan.scanner import ScanOptions, for_each_file
+from tfrecord.shards.paths import expand
 from tfrecord.storage import Storage, StorageOptions
-from tfrecord.storage.paths import expand
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from tfrecord.shards.paths import Paths
     from tfrecord.storage import Path
-    from tfrecord.storage.paths import Paths
 
 
 @public

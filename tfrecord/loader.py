@@ -16,11 +16,11 @@ from tfrecord.dataset import Dataset
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.decoder import Batch, Decoder
 from tfrecord.feed.advice import LoopAdvice, slow_for_random_access, watched
+from tfrecord.feed.cursor import Cursor, EpochSetter, Given
 from tfrecord.feed.feed import Feed, Transform
+from tfrecord.order.order import LastBatch, Steps
+from tfrecord.order.schedule import Order, Sampler, Schedule
 from tfrecord.read.reader import Reader
-from tfrecord.sampling.cursor import Cursor, EpochSetter, Given
-from tfrecord.sampling.order import LastBatch, Steps
-from tfrecord.sampling.schedule import Order, Sampler, Schedule
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -9,18 +9,18 @@ from io import FileIO
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from tfrecord.base.messages import some_of, warn
+from tfrecord.base.messages import log_event, some_of
 from tfrecord.base.urls import without_secrets
 from tfrecord.errors import Damage
+from tfrecord.inflate.deflate import Codec
 from tfrecord.scan.scanner import Scan, ScanOptions, for_each_file, scan_file, scan_pipe
+from tfrecord.shards.paths import as_list, is_absent, listings_of
 from tfrecord.storage import Storage, StorageOptions, is_url
-from tfrecord.storage.deflate import Codec
-from tfrecord.storage.paths import as_list, is_absent, listings_of
 
 if TYPE_CHECKING:
     from tfrecord.index.entry import FileIndex
     from tfrecord.index.protocol import IndexFile
-    from tfrecord.storage.paths import Paths
+    from tfrecord.shards.paths import Paths
 
 MAX_LISTED = 1000
 
@@ -85,7 +85,7 @@ def validate(path: Paths, *, storage_options: StorageOptions | None = None) -> R
     listings = listings_of(given, storage)
     for listing in listings:
         for remark in listing.remarks:
-            warn(remark)
+            log_event(remark)
     gaps = {gap for listing in listings for gap in listing.gaps}
     counted = {file for listing in listings if listing.counted for file in listing.files}
     lengths = {file: records for listing in listings for file, records in listing.lengths.items()}

@@ -11,9 +11,9 @@ from tfrecord import compat
 from tfrecord.base.arguments import at_least
 from tfrecord.base.urls import without_secrets
 from tfrecord.format.encoding import Encoded
+from tfrecord.inflate.deflate import Codec
 from tfrecord.schema.spec import Features
 from tfrecord.storage import Storage, StorageOptions
-from tfrecord.storage.deflate import Codec
 from tfrecord.write.encoder import RecordEncoder, SpecEncoder
 from tfrecord.write.mistakes import Mistakes, check_name
 from tfrecord.write.output import ShardedOutput, shard_paths

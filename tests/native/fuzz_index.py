@@ -10,7 +10,7 @@ from tfrecord._native import crc32c
 from tfrecord.index import binary, text
 from tfrecord.index.binary import HEADER, SECTION
 from tfrecord.index.malformed import MalformedIndex
-from tfrecord.storage import seek
+from tfrecord.inflate import seek
 
 # The data file that seek points are tried on.
 STORED = {"gzip": gzip.compress(b"0123" * 10, mtime=0) * 3, "zlib": zlib.compress(b"0123" * 10) * 3}

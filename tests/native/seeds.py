@@ -12,7 +12,7 @@ from tests.support.wire import tag, varint
 from tfrecord.errors import Damage
 from tfrecord.index import binary
 from tfrecord.index.entry import FileIndex
-from tfrecord.storage.seek import NO_WINDOW, POINT, SeekPoints
+from tfrecord.inflate.seek import NO_WINDOW, POINT, SeekPoints
 
 FINDINGS = Path(__file__).parent / "findings"
 

@@ -12,8 +12,8 @@ import pytest
 from tests.support import numbered
 from tests.support.numbered import FEATURES, flat
 from tfrecord import Dataset, Loader, mix
-from tfrecord.sampling import order
-from tfrecord.sampling.schedule import Position
+from tfrecord.order import order
+from tfrecord.order.schedule import Position
 
 SHUFFLES = [False, True, "blocks"]
 

@@ -10,9 +10,9 @@ import pytest
 from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import Dataset, Loader
-from tfrecord.read.reader import Layout
-from tfrecord.sampling import order
-from tfrecord.sampling.order import BlockOrder, Runs, Steps, key_for, permuted
+from tfrecord.order import order
+from tfrecord.order.order import BlockOrder, Runs, Steps, key_for, permuted
+from tfrecord.order.source import Layout
 
 
 @pytest.fixture

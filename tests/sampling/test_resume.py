@@ -6,7 +6,7 @@ import pytest
 from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import Dataset, Loader
-from tfrecord.sampling import order
+from tfrecord.order import order
 
 ORDERS = {
     "sequential": {},

@@ -13,8 +13,8 @@ from tests.decode.gpu.compare import is_on_device, plain
 from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat
 from tfrecord import Bytes, Dataset, Fixed, List, Loader, Mask, Raw, RecordId, Text, VarLen, mix
-from tfrecord.sampling.picks import RangePicks
-from tfrecord.sampling.selection import Selection
+from tfrecord.order.picks import RangePicks
+from tfrecord.read.selection import Selection
 
 
 @pytest.fixture

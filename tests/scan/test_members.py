@@ -14,7 +14,7 @@ import pytest
 import tfrecord
 from tests.support import files, wire
 from tests.support.files import flipped, framed, spans
-from tfrecord.storage.seek import SeekPoints
+from tfrecord.inflate.seek import SeekPoints
 
 TRIALS = int(os.environ.get("TFRECORD_TRIALS", 250))
 MAKERS = {

@@ -9,7 +9,8 @@ import pytest
 import tfrecord
 from tests.support import files
 from tests.support.commands import python
-from tfrecord.storage import Storage, dataset_info
+from tfrecord.shards import dataset_info
+from tfrecord.storage import Storage
 
 TRAIN = ["d/x-train.tfrecord-00000-of-00002", "d/x-train.tfrecord-00001-of-00002"]
 TEST = "d/x-test.tfrecord-00000-of-00001"

@@ -18,7 +18,8 @@ from tests.support import files
 from tests.support.commands import python
 from tfrecord import DamageError, Dataset, Loader, build_index
 from tfrecord.index import files as index_files
-from tfrecord.storage import Storage, seek
+from tfrecord.inflate import seek
+from tfrecord.storage import Storage
 
 WORDS = [random.Random(n).randbytes(6) for n in range(300)]
 PAYLOADS = [b"%6d" % n + b"".join(random.Random(n).choices(WORDS, k=500)) for n in range(4000)]

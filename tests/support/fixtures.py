@@ -6,8 +6,8 @@ import pytest
 @pytest.fixture
 def inflated(monkeypatch):
     """Lists the size of each piece that is inflated, by a scan or by a reader."""
-    from tfrecord.storage.seek import Span
-    from tfrecord.storage.streams import Inflated
+    from tfrecord.inflate.content import Inflated
+    from tfrecord.inflate.seek import Span
 
     sizes, next_chunk, inflate_into = [], Inflated._next_chunk, Span.inflate_into
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrecord import _native
 from tfrecord.base.machine import usable_cores
-from tfrecord.base.messages import some_of, warn
+from tfrecord.base.messages import log_event, some_of
 from tfrecord.format.records import Records
 from tfrecord.inspection.sample import REMOTE_SAMPLE_RECORDS, SAMPLE_BYTES, SAMPLE_RECORDS, Sample
 from tfrecord.inspection.seen import Detail, Origin, Seen
@@ -85,7 +85,7 @@ class LeftOutKeys:
                 known += keys
                 self._warnings_left -= 1
                 names = some_of([repr(key.decode(errors="replace")) for key in keys], 5)
-                warn(
+                log_event(
                     f"Arrow's columns lack {names}: the sample that they were inferred from had no such key, "
                     "or had it in several kinds; give the Dataset features"
                 )

@@ -1,11 +1,14 @@
-"""Warnings, and the wording that many errors share."""
+"""Warnings, logged events, and the wording that many errors share."""
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
+from tfrecord.base.public import public
 from tfrecord.base.urls import redacted, without_secrets
 
 
@@ -25,7 +28,21 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+@public
+class TFRecordWarning(UserWarning):
+    """The class of every warning. Wrong or lost data is an error, and never only a warning."""
+
+
 def warn(message: str) -> None:
+    """Points at the nearest line outside this package, so that a filter by module works."""
+    frame, level = sys._getframe(), 1  # noqa: SLF001
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tfrecord":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(redacted(message)), TFRecordWarning, stacklevel=level)
+
+
+def log_event(message: str) -> None:
+    """For what happens during a run, such as a skip or a retry. Each is logged, however often it happens."""
     import logging  # late, for the sake of start-up time
 
     logging.getLogger("tfrecord").warning("%s", printable(redacted(message)))

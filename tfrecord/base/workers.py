@@ -8,7 +8,6 @@ the lock inside a `threading.Event` held, so only plain locks are waited on here
 from __future__ import annotations
 
 import _thread
-import os
 import threading
 import time
 import weakref
@@ -17,6 +16,8 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
+
+from tfrecord.base.process import Owner
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -95,7 +96,7 @@ class Workers:
         self._closed = Flag()
         # A pool that was made by a worker is cancelled with that worker's own.
         self._closings = (*getattr(_this_thread, "closings", ()), self._closed)
-        self._stop = partial(_stop, os.getpid(), self._closed, self._queue, self._threads)
+        self._stop = partial(_stop, Owner(), self._closed, self._queue, self._threads)
         self._finalizer = weakref.finalize(self, self._stop)
 
     def submit(self, work: Callable[[], Result]) -> Task[Result]:
@@ -141,13 +142,13 @@ def _serve(queue: SimpleQueue[Task[Any] | None], closings: tuple[Flag, ...]) -> 
 
 
 def _stop(
-    owner: int,
+    owner: Owner,
     closed: Flag,
     queue: SimpleQueue[Task[Any] | None],
     threads: list[threading.Thread],
     timeout: float = 10,
 ) -> None:
-    if os.getpid() != owner:  # a forked child has none of the threads
+    if not owner.is_this_process:  # a forked child has none of the threads
         return
     main = threading.main_thread()
     if threading.current_thread() is main and not main.is_alive():

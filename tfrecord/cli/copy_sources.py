@@ -13,11 +13,11 @@ from tfrecord.cli.console import CLEAN, FAILED, plural
 from tfrecord.cli.ids import is_record
 from tfrecord.cli.jobs import Job, Outcome
 from tfrecord.cli.survey import Survey, lines_of
+from tfrecord.inflate.content import content_of
 from tfrecord.read.chunks import Chunk, gathered
 from tfrecord.read.forward import changed, stretches
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.storage import Storage
-from tfrecord.storage.streams import content_of
 from tfrecord.validation import report_of_scan
 
 _ID = re.compile(rb"\s*\d{1,18}\s*")

@@ -9,7 +9,7 @@ from argparse import Namespace
 from fnmatch import fnmatchcase
 
 from tfrecord.cli.survey import Survey
-from tfrecord.storage.paths import look_up_each
+from tfrecord.shards.paths import look_up_each
 from tfrecord.write.mistakes import about_older_set
 from tfrecord.write.output import shard_paths
 

@@ -11,8 +11,8 @@ from tfrecord.cli.jobs import Job, Outcome
 from tfrecord.cli.survey import Survey
 from tfrecord.index.discovery import discover_for_one_use
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.shards.side_files import INDEX_SUFFIXES
 from tfrecord.storage import Storage
-from tfrecord.storage.side_files import INDEX_SUFFIXES
 from tfrecord.validation import report_of
 
 MAX_NAMED = 20

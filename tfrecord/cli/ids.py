@@ -8,8 +8,8 @@ from tfrecord.cli.console import Console
 from tfrecord.errors import Damage
 from tfrecord.index import SUFFIXES
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.shards.paths import is_absent
 from tfrecord.storage import Storage
-from tfrecord.storage.paths import is_absent
 from tfrecord.validation import Report
 
 

@@ -18,8 +18,8 @@ from tfrecord.index.discovery import reusable
 from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.shards.side_files import looks_like_data
 from tfrecord.storage import Storage
-from tfrecord.storage.side_files import looks_like_data
 from tfrecord.validation import Report, report_of
 
 if TYPE_CHECKING:

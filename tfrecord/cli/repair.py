@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from tfrecord.base.machine import usable_cores
 from tfrecord.cli.console import Console
 from tfrecord.cli.jobs import Outcome, print_outcome
+from tfrecord.inflate.content import content_of
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.storage import Storage
 from tfrecord.storage.files import File
-from tfrecord.storage.streams import MIB, content_of
+from tfrecord.storage.streams import MIB
 from tfrecord.validation import report_of_scan
 
 

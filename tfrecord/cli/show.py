@@ -15,8 +15,8 @@ from tfrecord.cli.record_json import as_json
 from tfrecord.index.entry import FileIndex
 from tfrecord.read.one_file import OneFile
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.shards.paths import listing_of
 from tfrecord.storage import Storage
-from tfrecord.storage.paths import listing_of
 
 
 def run(options: Namespace, console: Console) -> int:

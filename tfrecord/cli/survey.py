@@ -14,8 +14,8 @@ from tfrecord.cli.console import CLEAN, Console, plural
 from tfrecord.cli.ids import Ids
 from tfrecord.cli.jobs import Job, Outcome, attempt, failure, print_outcome
 from tfrecord.scan.scanner import MAX_THREADS, ScanOptions, for_each_file
+from tfrecord.shards.paths import Listing, is_absent, listing_of, look_up_each
 from tfrecord.storage import Storage, is_url
-from tfrecord.storage.paths import Listing, is_absent, listing_of, look_up_each
 from tfrecord.validation import against_declared, report_of_missing
 
 

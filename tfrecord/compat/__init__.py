@@ -17,6 +17,7 @@ ALIASES: dict[str, tuple[str, dict[str, str]]] = {
     "tfrecord.ragged": ("tfrecord", {}),
     "tfrecord.index.public": ("tfrecord", {}),
     "tfrecord.omissions": ("tfrecord.read.old_pickles", {"Omissions": "FirstOmissions"}),
+    "tfrecord.storage.seek": ("tfrecord.inflate.seek", {}),
     "tfrecord.gpu": ("tfrecord.decode.gpu", {}),
     "tfrecord.gpu.ragged": ("tfrecord.decode.gpu.ragged", {}),
     "tfrecord.example_pb2": ("tfrecord.compat.example_pb2", {}),

@@ -21,12 +21,12 @@ from tfrecord.base.arrays import Integers, first_true
 from tfrecord.base.buffers import Buffer, BufferPool
 from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE, header_is_sound
+from tfrecord.inflate.content import content_of
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import ScanOptions, scan_file, warn_of_passing_fault
 from tfrecord.storage import Storage
 from tfrecord.storage.files import File
 from tfrecord.storage.local import LocalFile, with_path
-from tfrecord.storage.streams import content_of
 
 if TYPE_CHECKING:
     from tfrecord.storage import Path

@@ -14,8 +14,8 @@ from tfrecord.base.workers import Cancelled
 from tfrecord.dali.source import Pipeline, PipelineInput, dali, inputs_of
 from tfrecord.dali.suspects import describe_batches
 from tfrecord.decode.decoder import Batch
-from tfrecord.sampling.cursor import Delivery, EpochSetter, Run
-from tfrecord.sampling.schedule import Position
+from tfrecord.feed.cursor import Delivery, EpochSetter, Run
+from tfrecord.order.schedule import Position
 
 
 class Iterator:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from tfrecord.base.messages import place, printable
 from tfrecord.feed.feed import Feed
-from tfrecord.sampling.schedule import Position
+from tfrecord.order.schedule import Position
 
 
 def describe_batches(feed: Feed, position: Position, count: int) -> str:

@@ -11,14 +11,14 @@ from tfrecord.base.arguments import OnDamage
 from tfrecord.dali.source import current_pipeline, external_source, unconverted
 from tfrecord.dataset import Dataset
 from tfrecord.loader import FIRST_SHARD, ONE_SHARD, Loader
-from tfrecord.sampling.order import LastBatch
+from tfrecord.order.order import LastBatch
 from tfrecord.schema.numbers import Fixed, VarLen
 from tfrecord.schema.spec import Features, Spec
 from tfrecord.schema.strings import Bytes
 from tfrecord.storage import StorageOptions
 
 if TYPE_CHECKING:
-    from tfrecord.storage.paths import Paths
+    from tfrecord.shards.paths import Paths
 
 WITHOUT_EFFECT = frozenset(
     {

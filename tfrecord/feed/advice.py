@@ -7,13 +7,13 @@ import warnings
 
 import numpy as np
 
+from tfrecord.feed.cursor import Cursor
 from tfrecord.feed.ranks import rank_count, worker_count
 from tfrecord.feed.windows import is_scattered
+from tfrecord.inflate.seek import MIN_SPAN_WITH_WINDOW
+from tfrecord.order import order
+from tfrecord.order.schedule import Ids, Sampler
 from tfrecord.read.reader import Reader
-from tfrecord.sampling import order
-from tfrecord.sampling.cursor import Cursor
-from tfrecord.sampling.schedule import Ids, Sampler
-from tfrecord.storage.seek import MIN_SPAN_WITH_WINDOW
 
 MAX_PASSES = 8  # over compressed data in a shuffled epoch, which makes one for each window
 MAX_TIMES_BEGUN = 2  # of one epoch: a look at its first batch, and then the loop

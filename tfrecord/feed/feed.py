@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from tfrecord.decode.decoder import Batch, Decoder, DeviceDecoder
+from tfrecord.feed.cursor import Cursor, Delivery, Run
 from tfrecord.feed.prefetch import Prefetcher
 from tfrecord.feed.submissions import Submitter
 from tfrecord.feed.windows import with_windows
+from tfrecord.order.order import key_for
+from tfrecord.order.schedule import Position
 from tfrecord.read.fetch import Fetcher
 from tfrecord.read.reader import Reader
-from tfrecord.sampling.cursor import Cursor, Delivery, Run
-from tfrecord.sampling.order import key_for
-from tfrecord.sampling.schedule import Position
 from tfrecord.schema.spec import output_types
 
 

@@ -11,8 +11,8 @@ from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.decode.decoder import Batch
 from tfrecord.feed.windows import Staged, Stager, gather_step
+from tfrecord.order.schedule import Position, Step
 from tfrecord.read.fetch import Fetcher
-from tfrecord.sampling.schedule import Position, Step
 
 Finish = Callable[[Batch, Position], Any]  # the last work on a batch, given where its step began
 

@@ -22,8 +22,8 @@ from tfrecord.decode.decoder import Batch, DeviceDecoder
 from tfrecord.feed.prefetch import Finished, run_step
 from tfrecord.feed.windows import Staged, Stager, gather_step, is_scattered
 from tfrecord.format.records import Records
+from tfrecord.order.schedule import Step
 from tfrecord.read.fetch import Fetcher
-from tfrecord.sampling.schedule import Step
 
 MIN_BYTES = 8 << 20  # of records, which a submission aims for; several steps never have twice as many
 MAX_DECODED_BYTES = 64 << 20

@@ -14,11 +14,11 @@ from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.errors import TFRecordError
 from tfrecord.format.records import Records
+from tfrecord.order import order
+from tfrecord.order.epochs import Draw
+from tfrecord.order.order import Window
+from tfrecord.order.schedule import Step
 from tfrecord.read.fetch import Fetcher
-from tfrecord.sampling import order
-from tfrecord.sampling.epochs import Draw
-from tfrecord.sampling.order import Window
-from tfrecord.sampling.schedule import Step
 
 IN_ORDER_WINDOW_BYTES = 4 << 20  # for each thread
 STEP_COST = 1 << 10  # about the bytes that a waiting step takes

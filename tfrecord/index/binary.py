@@ -13,7 +13,7 @@ from tfrecord.errors import Damage, DamageKind
 from tfrecord.index.entry import NO_POINTS, FileIndex
 from tfrecord.index.malformed import MalformedIndex
 from tfrecord.index.seek_section import SeekSection, StoredWindows, each_window, encode_points
-from tfrecord.storage.deflate import WINDOW_SIZE, Codec
+from tfrecord.inflate.deflate import WINDOW_SIZE, Codec
 from tfrecord.storage.files import Read
 
 if TYPE_CHECKING:

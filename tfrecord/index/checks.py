@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.base.workers import in_order
 from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import HEADER_SIZE, is_header_for
 from tfrecord.index.catalog import Catalog, Place
 from tfrecord.index.diagnosis import BAD_SEEK_POINTS, INDEX_AT_FAULT, compare, mismatch, unmoved_part
 from tfrecord.index.protocol import Rescan
+from tfrecord.inflate.content import content_of
+from tfrecord.inflate.seek import SeekPoints
 from tfrecord.scan.scanner import default_threads
 from tfrecord.storage.files import File
-from tfrecord.storage.seek import SeekPoints
-from tfrecord.storage.streams import content_of
 
 MIN_WORTH_A_WARNING = 16 << 20
 
@@ -82,9 +82,9 @@ class FileChecks:
         elif have_failed and not actual.damage:
             if not data.was_found:
                 raise DamageError(mismatch(file.path, data.source.path, BAD_SEEK_POINTS, 0, actual.data_size))
-            warn(f"{data.source.path} {BAD_SEEK_POINTS}, so {file.path} was scanned for new ones")
+            log_event(f"{data.source.path} {BAD_SEEK_POINTS}, so {file.path} was scanned for new ones")
         elif not (have_failed or self._scanned) and actual.data_size > MIN_WORTH_A_WARNING:
-            warn(
+            log_event(
                 f"{data.source.path} has no seek points, so each compressed file is inflated once to "
                 "check it before it is read; `tfrecord index` adds them"
             )

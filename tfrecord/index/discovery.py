@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.base.urls import without_secrets
 from tfrecord.errors import DamageError
 from tfrecord.index import SUFFIXES, files
@@ -163,7 +163,7 @@ def _cached(paths: list[str], storage: Storage) -> IndexFile:
             files.write(path, files.encode(entries, "binary", absolute, os.path.abspath(path)), storage)
             return files.load(path, storage, paths[0], use="alone")
         except OSError as error:
-            warn(f"the index cannot be cached ({error}); set TFRECORD_CACHE_DIR to a writable folder")
+            log_event(f"the index cannot be cached ({error}); set TFRECORD_CACHE_DIR to a writable folder")
             return _in_memory(entries, absolute)
 
 

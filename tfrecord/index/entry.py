@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeAlias
 from tfrecord import _native
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.errors import Damage
+from tfrecord.inflate.deflate import Codec
+from tfrecord.inflate.seek import SeekPoints, Span, SpanMismatch
 from tfrecord.scan.scanner import MAX_SCANS, Scan, ScanOptions, scan_file, warn_of_passing_fault
-from tfrecord.storage.deflate import Codec
 from tfrecord.storage.files import File
-from tfrecord.storage.seek import SeekPoints, Span, SpanMismatch
 
 Words: TypeAlias = "memoryview | array[int]"  # 64-bit integers, without numpy
 

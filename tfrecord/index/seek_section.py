@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from tfrecord.index.malformed import MalformedIndex
-from tfrecord.storage.deflate import WINDOW_SIZE
+from tfrecord.inflate.deflate import WINDOW_SIZE
+from tfrecord.inflate.seek import POINT, SeekPoints
 from tfrecord.storage.files import Read
-from tfrecord.storage.seek import POINT, SeekPoints
 
 FIRSTS = struct.Struct("<QQ")  # a file's first point and first window
 

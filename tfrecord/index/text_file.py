@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.base.urls import without_secrets
 from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import HEADER_SIZE, is_header_for
@@ -16,9 +16,9 @@ from tfrecord.index.diagnosis import diagnose_entry, mismatch
 from tfrecord.index.entry import Entries, FileIndex, fingerprint
 from tfrecord.index.protocol import IdTables, IndexFile, Rescan
 from tfrecord.index.text import TextIndex
+from tfrecord.inflate.deflate import Codec
 from tfrecord.scan.codec import detect_codec
 from tfrecord.storage import Storage
-from tfrecord.storage.deflate import Codec
 from tfrecord.storage.files import File
 
 _NO_RECORDS = memoryview(array("Q", [0]))
@@ -58,7 +58,7 @@ class TextIndexFile(IndexFile):
                 (),
             )
         if self._is_prefix() and self._ends[-1] < file.size:
-            warn(
+            log_event(
                 f"{self.path} stops at offset {self._ends[-1]} of {file.path}, which has {file.size} bytes; "
                 "if records were appended or the index was cut, rebuild it with `tfrecord index --force`"
             )

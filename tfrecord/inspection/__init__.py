@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.errors import Damage, DamageError
 from tfrecord.index.entry import FileIndex
 from tfrecord.inspection.payloads import image_format, parse
@@ -14,11 +14,11 @@ from tfrecord.inspection.suggestions import suggest
 from tfrecord.inspection.tfds_folder import tfds_folder_of
 from tfrecord.scan.scanner import ScanOptions, for_each_file
 from tfrecord.schema.spec import Spec
+from tfrecord.shards.paths import listings_of
 from tfrecord.storage import Storage, StorageOptions
-from tfrecord.storage.paths import listings_of
 
 if TYPE_CHECKING:
-    from tfrecord.storage.paths import Paths
+    from tfrecord.shards.paths import Paths
 
 __all__ = ["image_format", "infer_features", "parse"]
 
@@ -37,7 +37,7 @@ def infer_features(
         files += listing.files
         for warning in listing.warnings():
             if warning not in listing.joined_splits:  # all splits have the same features
-                warn(warning)
+                log_event(warning)
     detail = Detail.CONTENTS if decode else Detail.KINDS
 
     def work(path: str, threads: int) -> tuple[FileIndex, Sample]:
@@ -51,5 +51,5 @@ def infer_features(
         raise DamageError(damage[0])
     specs, remarks = suggest(whole, decode, tfds_folder_of(files, storage) if decode else None)
     for remark in remarks:
-        warn(f"{files[0]}: {remark}")
+        log_event(f"{files[0]}: {remark}")
     return specs

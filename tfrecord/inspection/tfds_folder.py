@@ -6,10 +6,11 @@ import os
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.base.urls import split_query
 from tfrecord.schema.tfds.connectors import Leaf, read_leaves
-from tfrecord.storage import Storage, dataset_info
+from tfrecord.shards import dataset_info
+from tfrecord.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -50,5 +51,5 @@ def _leaves(folder: str, storage: Storage) -> list[Leaf]:
     try:
         return read_leaves(folder, storage)
     except (OSError, ValueError) as error:
-        warn(f"the specs come from the records alone, and not from the TFDS folder: {error}")
+        log_event(f"the specs come from the records alone, and not from the TFDS folder: {error}")
         return []

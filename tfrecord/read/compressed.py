@@ -16,10 +16,10 @@ from tfrecord.base.buffers import Buffer, BufferPool
 from tfrecord.errors import DamageError
 from tfrecord.format.records import Code
 from tfrecord.index.checks import Reachable
+from tfrecord.inflate.deflate import Codec
+from tfrecord.inflate.seek import POINT, Span, SpanMismatch
 from tfrecord.scan.scanner import warn_of_passing_fault
-from tfrecord.storage.deflate import Codec
 from tfrecord.storage.files import File
-from tfrecord.storage.seek import POINT, Span, SpanMismatch
 
 SCRATCH_SIZE = 1 << 20
 

@@ -13,10 +13,11 @@ from tfrecord.index.catalog import Catalog
 from tfrecord.index.checks import FileChecks
 from tfrecord.index.diagnosis import Rescans
 from tfrecord.index.discovery import discover
+from tfrecord.order.source import Layout
 from tfrecord.read.backing import Backing, OpenSet
 from tfrecord.read.key_watch import KeyWatch
 from tfrecord.read.omissions import Omissions
-from tfrecord.read.reader import Layout, Reader
+from tfrecord.read.reader import Reader
 from tfrecord.schema.halves import allowing_either_half
 from tfrecord.schema.spec import Features
 from tfrecord.storage import Storage

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from tfrecord.base.messages import place
 from tfrecord.errors import Damage
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE, MAX_PAYLOAD_SIZE
+from tfrecord.inflate.content import Inflated, content_of
 from tfrecord.read.chunks import Chunk, Unsound, sound_chunks
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file, warn_of_passing_fault
 from tfrecord.storage.files import File, Read
-from tfrecord.storage.streams import Inflated, Pipe, ReadAhead, Source, content_of
+from tfrecord.storage.streams import Pipe, ReadAhead, Source
 
 _PIPE_ENDS = (
     "a pipe is not read past damage. Name the file instead, or give the pipe to `tfrecord validate -`"

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrecord import _native
 from tfrecord.base.arrays import Integers
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.decode.cpu import native_decoder
 from tfrecord.decode.explain import nearest_key
 from tfrecord.errors import TFRecordError
@@ -48,7 +48,7 @@ class KeyWatch:
         for key in unseen:
             nearest = nearest_key(key, _keys_in(batch), min_similarity=0)
             hint = f"; the nearest stored key is {nearest!r}" if nearest is not None else ""
-            warn(
+            log_event(
                 f"the key {key!r} is in none of the first {looked_at} records, from {catalog.paths[0]} on, "
                 f"so it reads as empty or as its default{hint}"
             )

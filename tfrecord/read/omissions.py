@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Integers, distinct
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.errors import Damage, DamageError
 
 Region = tuple[Damage, Integers]  # with the ids that lie in it, in rising order
@@ -88,7 +88,9 @@ class Omissions:
             raise error
         self._add(damage, ids)
         if is_new:
-            warn(f"skipping {damage}" + (f" ({len(ids)} indexed records lie there)" if len(ids) > 1 else ""))
+            log_event(
+                f"skipping {damage}" + (f" ({len(ids)} indexed records lie there)" if len(ids) > 1 else "")
+            )
 
     def _add(self, damage: Damage, ids: Integers) -> None:
         number = self._numbers.get(_key_of(damage), len(self._regions))

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,36 +15,10 @@ from tfrecord.decode.decoder import Decoder
 from tfrecord.decode.variants import joined_specs
 from tfrecord.errors import Damage, TFRecordError
 from tfrecord.format.records import Records
+from tfrecord.order.source import Blend, Layout
 from tfrecord.read.backing import Backing
 from tfrecord.read.fetch import Fetcher
 from tfrecord.schema.spec import Features
-
-
-class Layout(NamedTuple):
-    """How records lie in storage, with an item for each file."""
-
-    records: Integers
-    sizes: Integers  # uncompressed
-    compressed: Integers  # nonzero if so
-    ids: Callable[[Integers], Integers] | None = (
-        None  # of the records at these places, unless they are the same
-    )
-
-
-class Ingredient(NamedTuple):
-    """Records that a loader goes through again and again, at a rate of their own."""
-
-    reader: Reader
-    ids: range | Integers  # what its records are called in the reader that has the blend
-
-
-class Blend(NamedTuple):
-    """How an epoch draws on its parts."""
-
-    parts: tuple[Blend | Ingredient, ...]
-    shares: tuple[Fraction, ...]
-    length: int  # of an epoch
-    in_turn: bool = False  # in stored order, each part's share comes in one piece
 
 
 class Reader(ABC):

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from tfrecord import _native
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE, header_is_sound
+from tfrecord.inflate.deflate import RAW_DEFLATE, Codec, member_starts, starts_like_a_member
 from tfrecord.scan.members import has_a_header, is_followed_as_a_member, member_at
-from tfrecord.storage.deflate import RAW_DEFLATE, Codec, member_starts, starts_like_a_member
 from tfrecord.storage.files import Read
 
 _COMPRESSED: tuple[Codec, ...] = ("gzip", "zlib")

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from tfrecord import _native
 from tfrecord.errors import Damage
-from tfrecord.storage.deflate import Codec
-from tfrecord.storage.inflate import Fault
+from tfrecord.inflate.deflate import Codec
+from tfrecord.storage.streams import Fault
 
 CURE = "Fetch the file again, or keep its intact records with `tfrecord repair`"
 UNIT = "The offset counts uncompressed bytes"

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from tfrecord import _native
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.format.framing import header_is_sound
-from tfrecord.storage.deflate import FINISHED, GOING, WINDOW_BITS, Codec, member_starts, starts_like_a_member
+from tfrecord.inflate.deflate import FINISHED, GOING, WINDOW_BITS, Codec, member_starts, starts_like_a_member
+from tfrecord.inflate.inflater import INPUT_SIZE, Inflater, fails_only_its_trailer
 from tfrecord.storage.files import Read
-from tfrecord.storage.inflate import INPUT_SIZE, Fault, Inflater, fails_only_its_trailer
-from tfrecord.storage.streams import InMemory
+from tfrecord.storage.streams import Fault, InMemory
 
 HEAD_SIZE = 256 << 10
 

@@ -9,20 +9,21 @@ from typing import TypeVar
 
 from tfrecord import _native
 from tfrecord.base.machine import usable_cores
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.base.workers import in_order, stop_if_cancelled
 from tfrecord.errors import Damage
 from tfrecord.format.framing import HEADER_SIZE, header_is_sound
+from tfrecord.inflate.content import Inflated
+from tfrecord.inflate.deflate import Codec
+from tfrecord.inflate.inflater import Inflater, Limits
+from tfrecord.inflate.seek import SeekPointBuilder, SeekPoints
 from tfrecord.scan import findings
 from tfrecord.scan.codec import codec_of_a_later_member, detect_codec
 from tfrecord.scan.members import member_limits
 from tfrecord.storage import is_url
-from tfrecord.storage.deflate import Codec
 from tfrecord.storage.files import File, Read
-from tfrecord.storage.inflate import Inflater, Limits
 from tfrecord.storage.local import with_path
-from tfrecord.storage.seek import SeekPointBuilder, SeekPoints
-from tfrecord.storage.streams import Inflated, Pipe, Source
+from tfrecord.storage.streams import Pipe, Source
 
 Result = TypeVar("Result")
 
@@ -87,7 +88,7 @@ def scan_file(file: File, options: ScanOptions) -> Scan:
 
 
 def warn_of_passing_fault(subject: str) -> None:
-    warn(
+    log_event(
         f"{subject} failed its checks, and passed them when read again: "
         "the fault is in the memory or the storage path, not in the file"
     )

@@ -18,11 +18,12 @@ from tfrecord.schema.spec import Spec
 from tfrecord.schema.tfds import connectors
 from tfrecord.schema.tfds.connectors import Leaf
 from tfrecord.schema.tfds.translation import specs_of
-from tfrecord.storage import Storage, dataset_info
-from tfrecord.storage.dataset_info import DatasetInfo, path_in
+from tfrecord.shards import dataset_info
+from tfrecord.shards.dataset_info import DatasetInfo, path_in
+from tfrecord.shards.paths import is_absent
+from tfrecord.shards.side_files import is_side_folder, name_of
+from tfrecord.storage import Storage
 from tfrecord.storage.listing import Entries
-from tfrecord.storage.paths import is_absent
-from tfrecord.storage.side_files import is_side_folder, name_of
 
 if TYPE_CHECKING:
     from tfrecord.storage import Path

@@ -12,12 +12,12 @@ import numpy as np
 
 from tfrecord.base.arguments import OnDamage, skips
 from tfrecord.base.arrays import Integers, as_array, as_ids
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.dataset import Dataset
 from tfrecord.errors import DamageError
 from tfrecord.indexing import build_index
-from tfrecord.sampling.picks import picks_of
-from tfrecord.sampling.selection import Selection
+from tfrecord.order.picks import picks_of
+from tfrecord.read.selection import Selection
 from tfrecord.schema.spec import Features, Spec
 from tfrecord.schema.tfds.connectors import read_class_names
 from tfrecord.storage import Storage, StorageOptions
@@ -99,7 +99,7 @@ def load(
             for damage in against_declared(Report(path, actual[path], "none", [], 0), declared[path]).damage:
                 if not skip:
                     raise DamageError(damage)
-                warn(f"skipping {damage}")
+                log_event(f"skipping {damage}")
         ds, ids = opened(actual)
     if isinstance(ids, range) and len(ids) == len(ds):
         return ds
@@ -132,7 +132,7 @@ def _runs_of(folder: Folder, split: str, storage_options: StorageOptions | None)
         return needed
     if not runs:
         raise ValueError(f"{folder.name}: {split!r} has no shards; was the data set written to its end?")
-    warn(f"{folder.name}: the split {split!r} has no records")
+    log_event(f"{folder.name}: the split {split!r} has no records")
     return runs[:1]  # a Dataset needs a file
 
 

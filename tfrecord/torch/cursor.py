@@ -6,10 +6,10 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tfrecord.feed.cursor import Cursor, Run
 from tfrecord.feed.ranks import process_group
-from tfrecord.sampling.cursor import Cursor, Run
-from tfrecord.sampling.order import Steps
-from tfrecord.sampling.schedule import Position
+from tfrecord.order.order import Steps
+from tfrecord.order.schedule import Position
 
 
 class RankCursor(Cursor):

@@ -14,9 +14,9 @@ from tfrecord import loader
 from tfrecord.base.public import overridable
 from tfrecord.dataset import Dataset
 from tfrecord.decode.decoder import Batch
+from tfrecord.feed.cursor import Delivery, Run
 from tfrecord.feed.feed import Feed, Transform
-from tfrecord.sampling.cursor import Delivery, Run
-from tfrecord.sampling.schedule import Position
+from tfrecord.order.schedule import Position
 from tfrecord.torch.cursor import RankCursor
 from tfrecord.torch.skipping import StepCounter
 from tfrecord.torch.tensors import as_tensors, pinned

@@ -11,8 +11,8 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from tfrecord.sampling.cursor import Cursor, Run
-from tfrecord.sampling.schedule import Position
+from tfrecord.feed.cursor import Cursor, Run
+from tfrecord.order.schedule import Position
 
 
 class StepCounter:

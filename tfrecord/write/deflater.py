@@ -6,7 +6,7 @@ import struct
 
 from zlib_ng import zlib_ng
 
-from tfrecord.storage.deflate import RAW_DEFLATE, WINDOW_SIZE
+from tfrecord.inflate.deflate import RAW_DEFLATE, WINDOW_SIZE
 
 _HEADERS = {"gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\x03", "zlib": b"\x78\x9c"}  # without a name or a time
 _LAST_BLOCK = b"\x03\0"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from tfrecord import _native
 from tfrecord.base.urls import without_secrets
+from tfrecord.inflate.deflate import Codec
 from tfrecord.storage import Storage
-from tfrecord.storage.deflate import Codec
 from tfrecord.write.deflater import Deflater
 from tfrecord.write.drafts import Drafts
 

@@ -17,7 +17,7 @@ from tfrecord import Dataset, Fixed, Loader, Raw, VarLen
 from tfrecord.decode.gpu.cuda import Event
 from tfrecord.decode.gpu.decoder import GpuDecoder
 from tfrecord.feed import submissions
-from tfrecord.sampling import order
+from tfrecord.order import order
 
 MAX_STEPS = submissions.MAX_STEPS  # which the `gpu` fixture lowers
 ORDERS = [

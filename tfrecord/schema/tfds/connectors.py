@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrecord.base.arrays import Shape
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
+from tfrecord.shards.dataset_info import field, path_in, read_json
 from tfrecord.storage import Storage
-from tfrecord.storage.dataset_info import field, path_in, read_json
 
 FILE_NAME = "features.json"
 ENCODED = "encoded"  # in the place of a dtype: an image or a sound file
@@ -53,13 +53,15 @@ def read_class_names(leaves: list[Leaf], folder: str, storage: Storage) -> dict[
                 lines = file.read(0, file.size).decode(errors="replace").split("\n")
         except (FileNotFoundError, PermissionError) as error:
             if isinstance(error, PermissionError):  # which is also how some buckets say "absent"
-                warn(f"{error.filename} may not be read, so the classes of {leaf.name!r} are only numbered")
+                log_event(
+                    f"{error.filename} may not be read, so the classes of {leaf.name!r} are only numbered"
+                )
             if leaf.classes and leaf.classes <= MAX_UNNAMED_CLASSES:
                 found[leaf.name] = list(map(str, range(leaf.classes)))
             continue
         found[leaf.name] = names = list(filter(None, map(str.strip, lines)))
         if leaf.classes not in (0, len(names)):
-            warn(
+            log_event(
                 f"{file.path} has {len(names)} names, and {FILE_NAME} says {leaf.classes}, so a label may "
                 "get the wrong name; fetch both again"
             )

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tfrecord.base.arrays import Shape
-from tfrecord.base.messages import some_of, warn
+from tfrecord.base.messages import log_event, some_of
 from tfrecord.base.urls import without_secrets
 from tfrecord.schema.feature import FeatureSpec, StringSpec
 from tfrecord.schema.nested import List
@@ -41,7 +41,7 @@ def specs_of(leaves: list[Leaf], folder: str, sample_stored: Callable[[], Featur
                 if own
                 else "and no sampled record has it, so it is left out"
             )
-            warn(
+            log_event(
                 f"{without_secrets(folder)}: the feature {leaf.name!r} cannot be interpreted ({reason}), "
                 f"{outcome}; features= takes a spec of your own"
             )

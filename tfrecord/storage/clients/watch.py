@@ -18,7 +18,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tfrecord.base.messages import warn
+from tfrecord.base.messages import log_event
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.storage.clients.failures import Final
 
@@ -136,7 +136,7 @@ class Watch:
     def _warn(self, message: str) -> None:
         if time.monotonic() - self._server.warned_at >= TIMEOUT / 2:
             self._server.warned_at = time.monotonic()
-            warn(f"{self._name}: {message}")
+            log_event(f"{self._name}: {message}")
 
 
 WATCH: ContextVar[Watch] = ContextVar("watch")

@@ -16,7 +16,7 @@ import numpy as np
 from bench.worker import Job, row_checksums
 from bench.workloads import LOG_KEYS, LOGS, WORKLOADS
 from tfrecord import Dataset, Fixed, Index, Loader, Ragged, build_index, mix, validate
-from tfrecord.storage.seek import Span
+from tfrecord.inflate.seek import Span
 
 PACKAGES = ("tfrecord", "numpy", "zlib-ng", "zlib_ng", "nvidia-dali", "moto", "pyarrow")
 

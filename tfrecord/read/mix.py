@@ -12,10 +12,11 @@ import numpy as np
 
 from tfrecord.base.arrays import Integers, offsets_of
 from tfrecord.errors import Damage
+from tfrecord.order.blend import in_turn, record_count
+from tfrecord.order.order import digest_of
+from tfrecord.order.source import Blend, Ingredient, Layout
 from tfrecord.read.backing import Backing
-from tfrecord.read.reader import Blend, Ingredient, Layout, Reader
-from tfrecord.sampling.blend import in_turn, record_count
-from tfrecord.sampling.order import digest_of
+from tfrecord.read.reader import Reader
 
 
 class Mix(Reader):

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
 from tfrecord.base.arrays import as_ids
-from tfrecord.read.reader import Reader
-from tfrecord.sampling.epochs import BlendedBlocks, Draw, Epoch, blended_epoch, block_epoch, plain_epoch
-from tfrecord.sampling.order import Steps, key_for
+from tfrecord.order.epochs import BlendedBlocks, Draw, Epoch, blended_epoch, block_epoch, plain_epoch
+from tfrecord.order.order import Steps, key_for
+from tfrecord.order.source import Orderable
 
 STATE_VERSION = 1
 
@@ -39,7 +39,7 @@ Order = Literal["sequential", "shuffled", "blocks", "sampler"]
 
 @dataclass
 class Schedule:
-    reader: Reader
+    reader: Orderable
     steps: Steps
     order: Order
     seed: int

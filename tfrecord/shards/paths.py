@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
-from tfrecord.base.messages import some_of, warn
+from tfrecord.base.messages import log_event, some_of
 from tfrecord.base.urls import split_query, without_secrets
 from tfrecord.base.workers import in_order
-from tfrecord.storage import Storage, is_url, side_files
+from tfrecord.shards import side_files
+from tfrecord.storage import Storage, is_url
 from tfrecord.storage.listing import Entries
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def expand(paths: Paths, storage: Storage) -> list[str]:
     for listing in listings_of(paths, storage):
         files += listing.files
         for warning in listing.warnings():
-            warn(warning)
+            log_event(warning)
     return files
 
 
@@ -213,7 +214,7 @@ def _consult_dataset_info(listing: Listing, storage: Storage, whole_folders: boo
     folders = sorted({os.path.dirname(path) for path in hints if not split_query(path)[1]})
     if not folders:
         return
-    from tfrecord.storage import dataset_info  # late, since json is slow to import
+    from tfrecord.shards import dataset_info  # late, since json is slow to import
 
     taken = set(listing.files)
     for folder in folders:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tfrecord import _native
 from tfrecord.base.workers import stop_if_cancelled
-from tfrecord.storage.deflate import (
+from tfrecord.inflate.deflate import (
     BETWEEN_BLOCKS,
     CORRUPT,
     FINISHED,
@@ -17,24 +17,15 @@ from tfrecord.storage.deflate import (
     Codec,
     member_starts,
 )
+from tfrecord.inflate.seek import SeekPointBuilder
 from tfrecord.storage.files import Read
-from tfrecord.storage.seek import SeekPointBuilder
+from tfrecord.storage.streams import Fault
 
 INPUT_SIZE = 128 << 10
 OUTPUT_SIZE = 256 << 10  # with more, the allocator gives pages back and faults them in again
 MIN_CHUNK = 32 << 10
 
 Limits = Mapping[int, int]  # for each member that is cut, by its start, where the next one begins
-
-
-class Fault(NamedTuple):
-    """The stream failed after giving `offset` bytes."""
-
-    offset: int
-    kind: Literal["compression", "truncated"]
-    message: str
-    member: range  # the stored bytes that the failing member took
-    member_offset: int  # where its content starts
 
 
 class Inflater:

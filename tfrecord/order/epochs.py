@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrecord.base.arrays import Integers, as_array
-from tfrecord.read.reader import Blend, Ingredient, Layout
-from tfrecord.sampling import order
-from tfrecord.sampling.blend import Forks, ingredients, passes
-from tfrecord.sampling.order import BlockOrder, Runs, Steps, Window, key_for, permuted
-from tfrecord.sampling.picks import picks_of
+from tfrecord.order import order
+from tfrecord.order.blend import Forks, ingredients, passes
+from tfrecord.order.order import BlockOrder, Runs, Steps, Window, key_for, permuted
+from tfrecord.order.picks import picks_of
+from tfrecord.order.source import Blend, Ingredient, Layout
 
 MIN_WINDOW_BYTES = 8 << 20  # of a source in a mix
 POSITIONS_AHEAD = 8192

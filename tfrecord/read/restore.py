@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
+from tfrecord.order.picks import picks_of
 from tfrecord.read.file_set import FileSet
+from tfrecord.read.mix import Mix
 from tfrecord.read.reader import Reader
-from tfrecord.sampling.mix import Mix
-from tfrecord.sampling.picks import picks_of
-from tfrecord.sampling.selection import Selection
+from tfrecord.read.selection import Selection
 
 
 def restored(state: Mapping[str, Any]) -> Reader:

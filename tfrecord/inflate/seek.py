@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tfrecord import _native
 from tfrecord.base.workers import stop_if_cancelled
-from tfrecord.storage.deflate import (
+from tfrecord.inflate.deflate import (
     CORRUPT,
     FINISHED,
     RAW_DEFLATE,
@@ -22,8 +22,8 @@ from tfrecord.storage.deflate import (
     WINDOW_SIZE,
     Codec,
 )
+from tfrecord.inflate.spool import SpooledWindows
 from tfrecord.storage.files import Read
-from tfrecord.storage.spool import SpooledWindows
 
 POINT = struct.Struct("<QQQII")
 NO_WINDOW = 0xFFFFFFFF

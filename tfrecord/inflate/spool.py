@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
-from tfrecord.storage.deflate import WINDOW_SIZE
+from tfrecord.inflate.deflate import WINDOW_SIZE
 
 
 class _Spool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tfrecord.base.arguments import at_least
 from tfrecord.base.workers import Cancelled
-from tfrecord.sampling.schedule import Position, Schedule
+from tfrecord.order.schedule import Position, Schedule
 
 
 class Delivery(NamedTuple):

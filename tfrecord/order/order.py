@@ -13,7 +13,7 @@ import numpy as np
 
 from tfrecord import _native
 from tfrecord.base.arrays import Integers, offsets_of, ranges_of
-from tfrecord.read.reader import Layout
+from tfrecord.order.source import Layout
 
 LastBatch = Literal["partial", "drop", "pad"]
 

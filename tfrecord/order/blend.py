@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Integers
-from tfrecord.read.reader import Blend, Ingredient
+from tfrecord.order.source import Blend, Ingredient
 
 MAX_DENOMINATOR = 10**9
 MIN_SCALE = 1 << 24

@@ -1,0 +1,46 @@
+"""What an order needs to know of the records that it arranges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple, Protocol
+
+from tfrecord.base.arrays import Integers
+
+
+class Orderable(Protocol):
+    digest: str  # the same for two only if each id means the same record in both
+
+    def __len__(self) -> int: ...
+
+    def layout(self) -> Layout: ...
+
+    def blend(self) -> Blend | None: ...
+
+
+class Layout(NamedTuple):
+    """How records lie in storage, with an item for each file."""
+
+    records: Integers
+    sizes: Integers  # uncompressed
+    compressed: Integers  # nonzero if so
+    ids: Callable[[Integers], Integers] | None = (
+        None  # of the records at these places, unless they are the same
+    )
+
+
+class Ingredient(NamedTuple):
+    """Records that a loader goes through again and again, at a rate of their own."""
+
+    reader: Orderable
+    ids: range | Integers  # what its records are called in the reader that has the blend
+
+
+class Blend(NamedTuple):
+    """How an epoch draws on its parts."""
+
+    parts: tuple[Blend | Ingredient, ...]
+    shares: tuple[Fraction, ...]
+    length: int  # of an epoch
+    in_turn: bool = False  # in stored order, each part's share comes in one piece

@@ -1,1 +1,0 @@
-"""Which ids come when. Everything here is a pure function of the settings and a position."""
