@@ -11,6 +11,7 @@ from tfrecord.base.arrays import Integers
 
 class Orderable(Protocol):
     digest: str  # the same for two only if each id means the same record in both
+    has_weights: bool
 
     def __len__(self) -> int: ...
 
