@@ -1,8 +1,15 @@
-"""URLs without their secrets: how an object is named in messages, in indexes and in the cache."""
+"""Paths and URLs as text that holds no secret, so that any message, index or pickle may have it.
+
+A user's path goes through `as_path` once, where it comes in. String operations on the result drop its
+secrets, so a name that is to be opened is made with `join`, `add_suffix`, `folder_of` or `with_address`.
+"""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Callable
+from typing import Any
 
 # Other parameters stay, since they may be what tells one object from another, as in `?id=7`.
 _SECRET = re.compile(
@@ -23,6 +30,88 @@ _LOGIN = re.compile(r"(\w+://)([^/?#\s:]*)(:[^/?#\s]*)?@")
 _QUERY_IN_TEXT = re.compile(r"""(https?://[^?\n]*)\?((?:[^\s'"`]|'(?=\w))*[^\s'"`.,:;)])""", re.IGNORECASE)
 
 
+class Url(str):
+    """A URL whose text lacks its password and signature. Only storage/ asks for `signed`.
+
+    The secrets follow it through `copy.deepcopy` and multiprocessing's pickler. Other pickles drop them.
+    """
+
+    __slots__ = ("signed",)
+    signed: str
+
+    def __new__(cls, signed: str) -> Url:
+        url = super().__new__(cls, _drop_secrets(signed))
+        url.signed = signed
+        send_to_workers(Url, _reduce_url)
+        return url
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+    def __copy__(self) -> Url:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Url:
+        return self
+
+
+def _reduce_url(url: Url) -> tuple[type, tuple[str]]:
+    return Url, (url.signed,)
+
+
+def send_to_workers(kind: type, reduce: Callable[[Any], Any]) -> None:
+    """Tells multiprocessing's pickler, and no other, to use `reduce` for objects of this kind."""
+    from multiprocessing.reduction import ForkingPickler  # late, for the sake of start-up time
+
+    ForkingPickler.register(kind, reduce)
+
+
+def pickle_with_secrets(value: object) -> bytes:
+    """For a job that we send to a cluster. Bytes stay whole when a scheduler pickles the task again."""
+    from multiprocessing.reduction import ForkingPickler
+
+    return bytes(ForkingPickler.dumps(value))
+
+
+def as_path(path: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> str:
+    """Gives a `Url` if the path has a secret, and otherwise the plain text."""
+    text = os.fsdecode(path)
+    return text if "://" not in text or _drop_secrets(text) == text else Url(text)
+
+
+def signed_form(path: str) -> str:
+    """What is sent to the server. It must never be shown or stored."""
+    return path.signed if isinstance(path, Url) else path
+
+
+def address_of(path: str) -> str:
+    """The text before the query, which is the part that names folders, shards and extensions."""
+    return split_query(path)[0]
+
+
+def with_address(path: str, address: str) -> str:
+    """Gives `address`, which was made from `address_of(path)`, the query and the login of `path`."""
+    if "://" not in path:
+        return address
+    signed, query = split_query(signed_form(path))
+    server = server_of(address_of(path))
+    if server_of(address) != server:  # a secret goes to no other server
+        return address
+    return as_path(server_of(signed) + address.removeprefix(server) + query)
+
+
+def join(folder: str, name: str) -> str:
+    return with_address(folder, os.path.join(address_of(folder), name))
+
+
+def add_suffix(path: str, suffix: str) -> str:
+    return with_address(path, address_of(path) + suffix)
+
+
+def folder_of(path: str) -> str:
+    return with_address(path, os.path.dirname(address_of(path)))
+
+
 def is_web(path: str) -> bool:
     return _WEB.match(path) is not None
 
@@ -38,10 +127,12 @@ def split_query(path: str) -> tuple[str, str]:
 
 
 def without_secrets(path: str) -> str:
-    """The same for every signature of an object. Any other path is returned as it is."""
-    if "://" not in path:
-        return path
-    address, query = split_query(path)
+    return _drop_secrets(path) if "://" in path else path
+
+
+def _drop_secrets(url: str) -> str:
+    """The result is the same for every signature of an object."""
+    address, query = split_query(url)
     return _LOGIN.sub(_user_alone, address) + (query and _unsigned(query[1:]))
 
 

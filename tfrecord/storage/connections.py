@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import errno
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from tfrecord.base.urls import redacted, without_secrets
+from tfrecord.base.urls import Url, as_path, redacted, signed_form
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.storage.clients import client_for, failures
 from tfrecord.storage.clients.generic import Client
@@ -22,13 +22,14 @@ RETRY_TIMEOUT = 5.0  # seconds of failing after which we give up, since clients 
 class Connection:
     """The way to a URL's server. It holds nothing open itself, so it can be pickled and can cross a fork."""
 
-    def __init__(self, url: str, options: dict[str, Any]) -> None:
-        self._url, self._options = url, options
+    def __init__(self, url: str, options: dict[str, Any], left_out: Sequence[str] = ()) -> None:
+        """`left_out` names the secrets that a pickle has dropped."""
+        self._url, self._options, self._left_out = signed_form(url), dict(options), left_out
         self._is_new = True
 
     def call(self, url: str, request: Callable[[Client], Result]) -> Result:
         """Gives the client to `request`, again after each passing failure. Errors name `url`."""
-        client, name = client_for(self._url, self._options), without_secrets(url)
+        client, name = client_for(self._url, self._options), as_path(url)
         if self._is_new:  # whoever opens a data set must see it as it is now
             self._is_new = False
             client.forget_listings()
@@ -36,7 +37,11 @@ class Connection:
         acquire(client.slots)
         token = WATCH.set(watch)
         try:
-            return _with_retries(lambda: request(client), watch, name, hide_cause=name != url)
+            return _with_retries(lambda: request(client), watch, name, hide_cause=isinstance(name, Url))
+        except PermissionError as error:
+            if self._left_out:
+                error.strerror = f"{error.strerror}. {failures.describe_left_out(self._left_out)}"
+            raise
         finally:
             WATCH.reset(token)
             client.slots.release()

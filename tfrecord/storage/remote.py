@@ -11,8 +11,9 @@ from contextlib import suppress
 from io import BufferedWriter
 from typing import TYPE_CHECKING, Any
 
-from tfrecord.base.urls import is_web, without_secrets
+from tfrecord.base.urls import as_path, is_web, signed_form
 from tfrecord.base.workers import in_order
+from tfrecord.storage import Options
 from tfrecord.storage.clients import failures
 from tfrecord.storage.clients.generic import Client, Stat
 from tfrecord.storage.connections import Connection
@@ -29,19 +30,20 @@ class RemoteStore:
     """One server, as one `Dataset` or one command sees it."""
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
+        left_out = options.pop(Options.LEFT_OUT, ())
         layer, _, inner = url.partition("::")
         self._prefix, self._copies = "", None
         if layer in LAYERS:
             self._prefix, self._copies = f"{layer}::", Copies(layer, inner.partition(":")[0], options)
             url, options = inner, self._copies.store_options
-        self._connection = Connection(url, options)
+        self._connection = Connection(url, options, left_out)
         self._stamps: dict[str, int] = {}  # so that opening a file again cannot mix two versions of it
 
     def open(self, path: str) -> File:
-        url, name, stat = self._url(path), without_secrets(path), self._stat(path)
+        url, name, stat = self._url(path), as_path(path), self._stat(path)
         if stat.is_folder or (path.endswith("/") and not is_web(path)):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-        if self._stamps.setdefault(path, stat.stamp) != stat.stamp:
+        if self._stamps.setdefault(url, stat.stamp) != stat.stamp:
             raise OSError(errno.ESTALE, failures.REPLACED, name)
         if self._copies:
 
@@ -58,15 +60,15 @@ class RemoteStore:
     def create(self, path: str, durable: bool, overwrite: bool) -> RemoteOutput:
         if is_web(path):  # a server may answer "OK" to an upload, and store nothing
             cure = "write to a path, or to a URL such as s3:// or gs://"
-            raise OSError(errno.EROFS, f"An HTTP URL can only be read; {cure}", without_secrets(path))
+            raise OSError(errno.EROFS, f"An HTTP URL can only be read; {cure}", as_path(path))
 
         def upload(spool: str) -> None:
             if not overwrite and self.exists(path):
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), without_secrets(path))
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), as_path(path))
             self._connection.call(path, lambda client: client.upload(spool, self._url(path)))
-            self._stamps.pop(path, None)
+            self._stamps.pop(self._url(path), None)
 
-        return RemoteOutput(without_secrets(path), upload)
+        return RemoteOutput(as_path(path), upload)
 
     def exists(self, path: str) -> bool:
         with suppress(FileNotFoundError):
@@ -100,22 +102,22 @@ class RemoteStore:
         return self._list(pattern, lambda client: client.matches(self._url(pattern)))
 
     def _url(self, path: str) -> str:
-        return path.removeprefix(self._prefix)
+        return signed_form(path).removeprefix(self._prefix)
 
     def _stat(self, path: str) -> Stat:
         return self._connection.call(path, lambda client: client.stat(self._url(path)))
 
     def _list(self, path: str, request: Callable[[Client], Entries]) -> Entries:
         found = self._connection.call(path, request)
-        return Entries(*([self._prefix + url for url in urls] for urls in found))
+        return Entries(*([as_path(self._prefix + url) for url in urls] for urls in found))
 
 
 class RemoteFile(File):
-    """Every byte is of the version that was opened. `path` is for messages: it has no secrets."""
+    """Every byte is of the version that was opened."""
 
     def __init__(self, connection: Connection, url: str, stat: Stat, size: int) -> None:
         self._connection, self._url, self._stat = connection, url, stat
-        self.path, self.size, self.stamp = without_secrets(url), size, stat.stamp
+        self.path, self.size, self.stamp = as_path(url), size, stat.stamp
 
     def read(self, offset: int, size: int) -> bytes:
         span = range(offset, min(offset + size, self.size))

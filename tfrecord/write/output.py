@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tfrecord import _native
-from tfrecord.base.urls import without_secrets
+from tfrecord.base.urls import add_suffix, without_secrets
 from tfrecord.inflate.deflate import Codec
 from tfrecord.storage import Storage
 from tfrecord.write.deflater import Deflater
@@ -37,7 +37,7 @@ class State(Enum):
 def shard_paths(path: str, count: int) -> list[str]:
     if count > MAX_SHARDS:
         raise ValueError(f"shards must be at most {MAX_SHARDS}, not {count}")
-    return [f"{path}-{number:05}-of-{count:05}" for number in range(count)]
+    return [add_suffix(path, f"-{number:05}-of-{count:05}") for number in range(count)]
 
 
 class ShardedOutput:

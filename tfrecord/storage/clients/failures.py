@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Sequence
 
 from tfrecord.base.urls import redacted
 
@@ -23,6 +24,13 @@ def replaced() -> Final:
 
 def no_ranges() -> Final:
     return Final(errno.ESPIPE, f"The server does not serve byte ranges of this file; {DOWNLOAD_IT}")
+
+
+def describe_left_out(secrets: Sequence[str]) -> str:
+    return (
+        f"This was loaded from a pickle, which holds no secrets and so lacks {', '.join(secrets)}; "
+        "open the data again with them, or set the credentials in the environment"
+    )
 
 
 def underlying(error: Exception) -> BaseException:

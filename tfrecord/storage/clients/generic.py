@@ -125,7 +125,7 @@ class Client:
             self._run("makedirs", folder, exist_ok=True)
             try:
                 put(temporary)
-                self._run("mv", temporary, url, is_long=True, grace=put.keywords["grace"])
+                self.move(temporary, url, os.path.getsize(source))
             except BaseException:
                 with suppress(OSError):
                     self._run("rm_file", temporary)
@@ -134,10 +134,14 @@ class Client:
             self.forget_listings()
 
     def move(self, url: str, target: str, size: int) -> None:
-        """An object store copies the object, in silence. Not every file system has `mv` as a coroutine."""
+        """fsspec's own `mv` takes its source for a glob, so only a file system's own renaming is used."""
+        run = partial(self._run, is_long=True, grace=size / self.MIN_RATE)
         try:
-            moving = _on_a_thread(partial(self.file_system.mv, url, target))
-            WATCH.get().wait(moving, True, size / self.MIN_RATE)
+            if self.file_system.async_impl or self.file_system.mv.__module__ == "fsspec.spec":
+                run("cp_file", url, target)
+                run("rm_file", url)
+            else:
+                run("mv", url, target)
         finally:
             self.forget_listings()
 
