@@ -16,7 +16,7 @@ def backends() -> list[str]:
 def backend() -> str: ...
 def use_backend(name: str) -> None: ...
 def crc32c(data: Buffer | _Array, crc: int = 0) -> int: ...
-def masked_crc32c(data: Buffer | _Array) -> int: ...
+def masked_crc32c(data: Buffer | _Array, crc: int = 0) -> int: ...
 def permute(positions: _Array, size: int, key: int) -> None:
     """Replaces each position with its image under a keyed permutation of range(size)."""
 
@@ -42,6 +42,9 @@ class ScanResult:
     def take_boundaries(self) -> bytes:
         """Each record's offset, then the size of the data, as uint64. Works once."""
 
+    def take_crcs(self) -> bytes:
+        """The data CRC that each record stores, or 0 if it has none, as uint32. Works once."""
+
 def scan(
     source: tuple[int, int] | Source,
     verify: bool,
@@ -56,6 +59,9 @@ def scan(
 
 def choose_members(positions: _Array, size: int, count: int, key: int, complement: bool) -> None:
     """Replaces each position with that member of a keyed subset of range(size), or of the rest."""
+
+def find_set_bits(positions: _Array, words: _Array, ranks: _Array) -> None:
+    """Replaces each position n with the place of the nth set bit. `ranks` counts those before each 512."""
 
 class IdTable:
     def __init__(
@@ -110,6 +116,9 @@ def stamp(fd: int) -> int:
 
 def check(buffer: _Array, starts: _Array, sizes: _Array, status: _Array) -> None:
     """Checks the framing and both CRCs of the rows whose status is 0."""
+
+def sound_bounds(buffer: Buffer | _Array) -> _Array:
+    """The bytes of int64s: where each sound record at the buffer's start begins, and where the last ends."""
 
 def copy_ranges(
     source: _Array, source_starts: _Array, sizes: _Array, target: _Array, target_starts: _Array

@@ -15,7 +15,6 @@ from tfrecord.base.arguments import OnDamage, at_least, skips
 from tfrecord.base.arrays import Integers, as_ids, as_selection
 from tfrecord.base.machine import usable_cores
 from tfrecord.base.messages import require
-from tfrecord.base.public import overridable
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.decoder import Batch
 from tfrecord.errors import Damage, TFRecordError
@@ -208,12 +207,12 @@ class Dataset:
                 warnings.warn(message, stacklevel=2)
         return parts
 
-    @overridable
+    @property
     def features(self) -> dict[str, Spec] | None:
         """The specs, by the names of their outputs. Those of a mix are its first source's."""
         return None if self._reader.features is None else dict(self._reader.features)
 
-    @overridable
+    @property
     def ids(self) -> Integers:
         """Each record's id in the `Dataset` that was opened, which is the one that `exclude` takes."""
         return self._reader.opened_ids(np.arange(len(self)))

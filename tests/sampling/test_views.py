@@ -261,13 +261,13 @@ def test_a_subclass_keeps_its_own_attributes_and_its_own_records(tmp_path):
     class Doubled(Dataset):
         def __init__(self, path):
             super().__init__(path)
-            self.features, self.ids = "mine", "mine too"
+            self.factor = 2
 
         def __getitem__(self, record_id):
-            return 2 * super().__getitem__(record_id)
+            return self.factor * super().__getitem__(record_id)
 
     ds = Doubled(files.write(tmp_path / "data", [b"a", b"b"]))
-    assert (ds.features, ds.ids, ds.__getitems__([1, 0])) == ("mine", "mine too", [b"bb", b"aa"])
+    assert ds.__getitems__([1, 0]) == [b"bb", b"aa"]
 
 
 def test_likely_mistakes_are_named(ds):

@@ -15,6 +15,7 @@ struct Run {
   u32 first_crc = 0;
   Record last{Record::kWhole, 0};
   std::vector<u64> offsets;
+  std::vector<u32> crcs;
 };
 
 Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
@@ -28,7 +29,10 @@ Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
     const Record record = prober.probe(offset, options.verify, end + options.piece_size);
     if (record.state != Record::kWhole || record.fails_crc() || record.bad_example) break;
     if (run.records++ == 0) run.first_crc = record.stored_crc;
-    if (options.keep_offsets) run.offsets.push_back(offset);
+    if (options.keep_offsets) {
+      run.offsets.push_back(offset);
+      run.crcs.push_back(record.stored_crc);
+    }
     // Field by field: a wide copy would wait for the stores of the CRC that has only just been started.
     run.last.offset = offset;
     run.last.length = record.length;
@@ -109,6 +113,7 @@ class Scanner {
     note_crcs(run.first_crc, run.last.stored_crc);
     scan_.records += run.records;
     scan_.offsets.push_back(std::move(run.offsets));
+    scan_.crcs.push_back(std::move(run.crcs));
     previous_ = run.last;
     return run.last.end();
   }
@@ -135,7 +140,7 @@ class Scanner {
       flaw.first = *previous_;
       previous_.reset();
     } else {
-      begin_record(offset);
+      begin_record(offset, 0);
     }
     flaw.record = scan_.records - 1;
 
@@ -171,20 +176,24 @@ class Scanner {
   }
 
   u64 accept(const Record& record) {
-    begin_record(record.offset);
+    begin_record(record.offset, record.stored_crc);
     note_crcs(record.stored_crc, record.stored_crc);
     previous_ = record;
     return record.end();
   }
 
-  void begin_record(u64 offset) {
+  void begin_record(u64 offset, u32 crc) {
     constexpr size_t kChunk = 1 << 16;
     settle_previous();
     resolve_marks(offset);
     ++scan_.records;
     if (!options_.keep_offsets) return;
-    if (scan_.offsets.empty() || scan_.offsets.back().size() >= kChunk) scan_.offsets.emplace_back();
+    if (scan_.offsets.empty() || scan_.offsets.back().size() >= kChunk) {
+      scan_.offsets.emplace_back();
+      scan_.crcs.emplace_back();
+    }
     scan_.offsets.back().push_back(offset);
+    scan_.crcs.back().push_back(crc);
   }
 
   // A record's own faults are reported only once it is known to end where its header says.

@@ -35,6 +35,7 @@ struct Scan {
   u32 first_crc = 0, last_crc = 0;  // the data CRCs stored in the first and the last whole record
   std::vector<Flaw> flaws;
   std::vector<std::vector<u64>> offsets;  // in chunks, so that growing never copies many
+  std::vector<std::vector<u32>> crcs;     // in the same chunks: each stored data CRC, or 0 if there is none
   std::vector<u64> marked_records;        // the record that holds each of Source::marks
 };
 

@@ -8,6 +8,19 @@
 
 namespace tfr {
 
+// The place of the set bit that has `n` set bits below it.
+inline u64 nth_bit(u64 mask, u64 n) {
+  // Byte i of `sums` counts the bits in bytes 0 to i.
+  constexpr u64 kBytes = 0x0101010101010101;
+  u64 sums = mask - (mask >> 1 & 0x55 * kBytes);
+  sums = (sums & 0x33 * kBytes) + (sums >> 2 & 0x33 * kBytes);
+  sums = ((sums + (sums >> 4)) & 0x0f * kBytes) * kBytes;
+  const u64 shift = (((n * kBytes | 0x80 * kBytes) - sums) >> 7 & kBytes) * kBytes >> 56 << 3;
+  mask >>= shift;
+  for (n -= sums << 8 >> shift & 0xff; n > 0; --n) mask &= mask - 1;
+  return shift + static_cast<u64>(__builtin_ctzll(mask));
+}
+
 // Each block of 64 ids gets its fair number of members, and a hash of the block's number chooses which.
 class Subset {
  public:
@@ -48,18 +61,6 @@ class Subset {
       mask |= mask & bit ? u64{1} << limit : bit;
     }
     return draws == chosen ? mask : mask ^ ~u64{0} >> (kBlock - ids);
-  }
-
-  static u64 nth_bit(u64 mask, u64 n) {
-    // Byte i of `sums` counts the bits in bytes 0 to i.
-    constexpr u64 kBytes = 0x0101010101010101;
-    u64 sums = mask - (mask >> 1 & 0x55 * kBytes);
-    sums = (sums & 0x33 * kBytes) + (sums >> 2 & 0x33 * kBytes);
-    sums = ((sums + (sums >> 4)) & 0x0f * kBytes) * kBytes;
-    const u64 shift = (((n * kBytes | 0x80 * kBytes) - sums) >> 7 & kBytes) * kBytes >> 56 << 3;
-    mask >>= shift;
-    for (n -= sums << 8 >> shift & 0xff; n > 0; --n) mask &= mask - 1;
-    return shift + static_cast<u64>(__builtin_ctzll(mask));
   }
 
   const u64 size_, count_, key_;

@@ -29,6 +29,24 @@ void check_rows(nb::handle buffer_array, nb::handle starts, nb::handle sizes, nb
   }
 }
 
+// Where each of the sound records at the buffer's start begins, and where the last one ends, as int64s.
+auto sound_bounds(nb::handle buffer_array) {
+  const View<const u8> buffer(buffer_array);
+  ByteVector bounds;
+  bounds.append(0);
+  {
+    const WithoutGil released;
+    for (u64 at = 0; buffer.size() - at >= kFramingSize;) {
+      const u64 length = load<u64>(buffer.data() + at);
+      if (length > buffer.size() - at - kFramingSize) break;
+      if (check_record(buffer.data() + at, length + kFramingSize) != 0) break;
+      at += length + kFramingSize;
+      bounds.append(static_cast<i64>(at));
+    }
+  }
+  return to_numpy(bounds);
+}
+
 void copy_ranges(nb::handle source_array, nb::handle source_starts, nb::handle sizes, nb::handle target_array,
                  nb::handle target_starts) {
   const View<const u8> source(source_array);
@@ -120,6 +138,7 @@ nb::dict describe(nb::handle payload_bytes, u32 section) {
 
 void bind_batches(nb::module_& module) {
   module.def("check", check_rows, "buffer"_a, "starts"_a, "sizes"_a, "status"_a);
+  module.def("sound_bounds", sound_bounds, "buffer"_a);
   module.def("copy_ranges", copy_ranges, "source"_a, "source_starts"_a, "sizes"_a, "target"_a,
              "target_starts"_a);
   module.def("describe", describe, "payload"_a, "section"_a);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "../guard.h"
+#include "../subset.h"
 #include "../table.h"
 #include "view.h"
 
@@ -13,6 +14,14 @@ namespace tfr {
 namespace {
 
 using namespace nb::literals;
+
+// The place of the last of these rising numbers that is at most `value`. The bisection has no branches, which
+// shuffled ids would mispredict.
+size_t last_at_most(const i64* numbers, size_t count, i64 value) {
+  size_t at = 0;
+  for (; count > 1; count -= count / 2) at += numbers[at + count / 2] <= value ? count / 2 : 0;
+  return at;
+}
 
 class IdTable {
  public:
@@ -91,14 +100,9 @@ class IdTable {
     return size > kMaxSize ? Code::kTooLarge : Code::kOk;
   }
 
-  // A bisection without branches, which shuffled ids would mispredict.
   size_t file_of(i64 id) const {
     require(id >= 0 && id < first_ids_[data_sizes_.size()], "an id is out of range");
-    size_t file = 0;
-    for (size_t count = data_sizes_.size(); count > 1; count -= count / 2) {
-      file += first_ids_[file + count / 2] <= id ? count / 2 : 0;
-    }
-    return file;
+    return last_at_most(first_ids_.data(), data_sizes_.size(), id);
   }
 
   struct Entries {
@@ -111,9 +115,34 @@ class IdTable {
   const bool mapped_;
 };
 
+// `ranks` has the number of set bits before each block of words, and then their total.
+void find_set_bits(nb::handle position_array, nb::handle word_array, nb::handle rank_array) {
+  constexpr size_t kBlockWords = 8;
+  const View<i64> positions(position_array);
+  const View<const u64> words(word_array);
+  const View<const i64> ranks(rank_array);
+  const size_t blocks = words.size() / kBlockWords;
+  require(ranks.size() == blocks + 1, "arrays differ in length");
+  std::optional<WithoutGil> released;
+  if (positions.size() >= 1024) released.emplace();
+  for (size_t i = 0; i < positions.size(); ++i) {
+    require(blocks > 0 && positions[i] >= 0 && positions[i] < ranks[blocks],
+            "a position is outside the mask");
+    const size_t block = last_at_most(ranks.data(), blocks, positions[i]);
+    i64 rest = positions[i] - ranks[block];
+    size_t word = block * kBlockWords;
+    for (int bits; rest >= (bits = __builtin_popcountll(words[word])); rest -= bits) {
+      require(++word < words.size(), "the ranks do not fit the mask");
+    }
+    require(rest >= 0, "the ranks do not fit the mask");
+    positions[i] = static_cast<i64>(word * 64 + nth_bit(words[word], static_cast<u64>(rest)));
+  }
+}
+
 }  // namespace
 
 void bind_ids(nb::module_& module) {
+  module.def("find_set_bits", find_set_bits, "positions"_a, "words"_a, "ranks"_a);
   nb::class_<IdTable>(module, "IdTable")
       .def(nb::init<nb::handle, nb::handle, nb::list, nb::handle, nb::handle, bool>(), "first_ids"_a,
            "data_sizes"_a, "tables"_a, "table_numbers"_a, "first_slots"_a, "mapped"_a)

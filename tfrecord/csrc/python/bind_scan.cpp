@@ -77,19 +77,24 @@ Scan scan_source(nb::handle source, bool verify, bool examples, bool keep_offset
   return scan(*opened, options);
 }
 
-// Frees each chunk as it goes, so the offsets are never held twice.
-nb::bytes take_boundaries(Scan& scan) {
-  size_t count = 1;
-  for (const auto& chunk : scan.offsets) count += chunk.size();
-  PyObject* const bytes = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(count * sizeof(u64)));
+// Frees each chunk as it goes, so the items are never held twice.
+template <typename Item>
+nb::bytes take_joined(std::vector<std::vector<Item>>& chunks) {
+  size_t count = 0;
+  for (const auto& chunk : chunks) count += chunk.size();
+  PyObject* const bytes = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(count * sizeof(Item)));
   if (!bytes) throw nb::python_error();
   u8* out = reinterpret_cast<u8*>(PyBytes_AS_STRING(bytes));
-  for (auto& chunk : scan.offsets) {
-    out = std::copy_n(reinterpret_cast<const u8*>(chunk.data()), chunk.size() * sizeof(u64), out);
-    std::vector<u64>().swap(chunk);
+  for (auto& chunk : chunks) {
+    out = std::copy_n(reinterpret_cast<const u8*>(chunk.data()), chunk.size() * sizeof(Item), out);
+    std::vector<Item>().swap(chunk);
   }
-  store(out, scan.size);
   return nb::steal<nb::bytes>(bytes);
+}
+
+nb::bytes take_boundaries(Scan& scan) {
+  scan.offsets.push_back({scan.size});
+  return take_joined(scan.offsets);
 }
 
 const char* cause_of(const Flaw& flaw) {
@@ -127,7 +132,8 @@ void bind_scan(nb::module_& module) {
       .def_ro("last_crc", &Scan::last_crc)
       .def_ro("flaws", &Scan::flaws)
       .def_ro("marked_records", &Scan::marked_records)
-      .def("take_boundaries", take_boundaries);
+      .def("take_boundaries", take_boundaries)
+      .def("take_crcs", [](Scan& scan) { return take_joined(scan.crcs); });
 
   module.def("scan", scan_source, "source"_a, "verify"_a, "examples"_a, "keep_offsets"_a, "max_flaws"_a,
              "threads"_a, "piece_size"_a, "on_progress"_a.none());

@@ -78,7 +78,9 @@ NB_MODULE(_native, module) {
   module.def("backend", [] { return backend.name; });
   module.def("use_backend", use_backend, "name"_a);
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
-  module.def("masked_crc32c", [](nb::handle data) { return mask_crc(checksum(data, 0)); }, "data"_a);
+  module.def(
+      "masked_crc32c", [](nb::handle data, u32 crc) { return mask_crc(checksum(data, crc)); }, "data"_a,
+      "crc"_a = 0);
   module.def("permute", permute, "positions"_a, "size"_a, "key"_a);
   module.def("choose_members", choose_members, "positions"_a, "size"_a, "count"_a, "key"_a, "complement"_a);
   bind_files(module);
