@@ -126,6 +126,9 @@ def copy_ranges(
 def describe(payload: Buffer | _Array, section: int) -> dict[bytes, list[tuple[int, list[bytes]]]]:
     """For each key that can be read, the kind and the runs of its feature, or of each of its steps."""
 
+def survey(buffer: _Array, starts: _Array, sizes: _Array, section: int, kept_kinds: int) -> list[Any]:
+    """See decode/survey.py."""
+
 def count_keys(buffer: _Array, starts: _Array, sizes: _Array, section: int, counts: _Array) -> None:
     """Gives each record's number of entries in that section, repeats included, or -1 if it is malformed."""
 
@@ -186,7 +189,7 @@ def encode(
     convert: Callable[[Any, Any, int | None, int], object],
     known: dict[str, int],
     first_row: int | None,
-) -> tuple[Buffer, int, dict[str, int]]:
+) -> tuple[Buffer, int, list[Any]]:
     """See `encode` in format/encoding.py. The int is the first row that is too large, or -1."""
 
 def frame(payloads: list[Buffer]) -> bytes:

@@ -11,7 +11,7 @@ from tests.schema.test_composition import FEATURES, shapes_of
 from tests.support import files, wire
 from tests.support.wire import example, feature_lists, floats, integers, strings
 from tfrecord import Bytes, Fixed, Length, Mask, Payload, Raw, RecordId, Sequence, Stack, Tensor, Text, VarLen
-from tfrecord.write.encoder import SpecEncoder
+from tfrecord.write.encoder import Encoder
 
 
 def table_of(path, payloads, features):
@@ -21,7 +21,7 @@ def table_of(path, payloads, features):
 
 
 def written_back(path, table, features):
-    path.write_bytes(bytes(SpecEncoder({}, features).batch(table).framed))
+    path.write_bytes(bytes(Encoder(features).batch(table)))
     return pa.table(tfrecord.Dataset(path, features))
 
 

@@ -11,13 +11,19 @@ from tests.support import files, wire
 from tfrecord import Ragged
 from tfrecord.format.encoding import NO_STRINGS
 from tfrecord.format.example import serialize
-from tfrecord.write.encoder import RecordEncoder
+from tfrecord.schema.stand_ins import mark_stand_ins
+from tfrecord.write.encoder import Encoder
 
 NO_INTEGERS = np.zeros(0, int)
 
 
 def encoded(batch):
-    return bytes(RecordEncoder({}).batch(batch).framed)
+    return bytes(Encoder().batch(batch))
+
+
+def tensors_in_order(*axes):
+    tensors = np.arange(6).reshape(1, 2, 3) if len(axes) == 3 else np.arange(24).reshape(1, 2, 3, 4)
+    return pa.FixedShapeTensorArray.from_numpy_ndarray(tensors.transpose(axes))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +35,9 @@ def encoded(batch):
         (np.array([["a"], ["é"]]), ["a", "é"]),
         (np.ma.array([1, 2], mask=[True, False]), [None, 2]),
         (range(2), [0, 1]),
-        ([[1, 2], None, [], b"a"], [[1, 2], None, [], b"a"]),
+        ([[1, 2], None, []], [[1, 2], None, []]),
+        (np.ma.masked_equal([[0, 0], [1, 2]], 0), [None, [1, 2]]),
+        (tensors_in_order(0, 2, 1), [[0, 3, 1, 4, 2, 5]]),
         (Ragged(np.arange(8).reshape(4, 2), np.array([1, 1, 3])), [NO_INTEGERS, [2, 3, 4, 5]]),
         (pa.array([0, 1, None, 3], pa.uint8())[1:], [1, None, 3]),
         (pa.array([True, None]), [1, None]),
@@ -77,6 +85,7 @@ def test_tables():
         (pa.table({"a": pa.array([0], pa.timestamp("s"))}), TypeError, "feature 'a'.*timestamp.*cast it"),
         (pa.table({"a": [{"b": 1}]}), TypeError, "flatten it"),
         (pa.table([[1], [2]], ["a", "a"]), ValueError, "a name of its own"),
+        ({"a": tensors_in_order(0, 2, 3, 1)}, ValueError, "feature 'a'.*permutation"),
         ([b"a", "b"], TypeError, "row 1"),
         (b"ab", TypeError, "a batch is"),
     ],
@@ -103,9 +112,20 @@ def test_a_loaders_batches_are_copied_as_they_are(tmp_path, loader):
         assert (tmp_path / "copy").read_bytes() == files.framed(payloads)
 
 
-@pytest.mark.parametrize(
-    "column", [np.ones((1, 2), np.uint8), Ragged(np.ones(2, np.uint8), np.array([0, 2]))]
-)
-def test_a_column_of_uint8_arrays_is_warned_of(tmp_path, column):
-    with tfrecord.Writer(tmp_path / "data") as writer, pytest.warns(UserWarning, match="uint8"):
-        writer.write_batch({"a": column})
+def test_a_named_index_of_pandas_is_a_column():
+    frame = pd.DataFrame({"id": [10, 11], "x": [1, 2]})
+    assert encoded(frame.set_index("id")) == encoded(frame.set_index(["id", "x"])) == encoded(frame)
+
+
+def test_rows_that_a_loader_marked_as_stand_ins_are_left_out():
+    real = np.array([True, False, True])
+    batch = mark_stand_ins({"n": np.arange(3), "s": ["a", "b", "c"]}, real)
+    assert encoded({**batch, "n": batch["n"] + 1}) == encoded({"n": [1, 3], "s": ["a", "c"]})
+    assert encoded(mark_stand_ins([b"a", b"b", b"c"], real)) == files.framed([b"a", b"c"])
+
+
+def test_a_complex_number_from_parts_of_any_type():
+    for kind in (pa.int64(), pa.float32()):
+        pairs = pa.StructArray.from_arrays([pa.array([1], kind), pa.array([2], kind)], ["real", "imag"])
+        stored = Encoder({"x": tfrecord.Raw("complex128", ())}).batch({"x": pairs})
+        assert bytes(stored) == encoded([{"x": np.complex128(1 + 2j).tobytes()}])

@@ -1,7 +1,6 @@
 """With features, each value is stored so that its spec reads it back."""
 
 import random
-import warnings
 import zlib
 
 import numpy as np
@@ -30,19 +29,21 @@ from tfrecord import (
 )
 from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.schema.table import DTYPES
-from tfrecord.write.encoder import SpecEncoder
+from tfrecord.write.encoder import Encoder
+
+MASKED = np.ma.masked_equal([1.5, -9999], -9999)
 
 
 def encoded(features, *records):
     """Without a file, whose commit would wait for the disk."""
-    return b"".join(bytes(SpecEncoder({}, features).record(record).framed) for record in records)
+    return b"".join(bytes(Encoder(features).record(record)) for record in records)
 
 
 def copied(ds, path):
     """A record at a time, and as a batch, which must give the same bytes."""
-    encoder = SpecEncoder({}, ds.features)
-    path.write_bytes(b"".join(bytes(encoder.record(record).framed) for record in ds))
-    assert bytes(encoder.batch(ds.read(range(len(ds)))).framed) == path.read_bytes()
+    encoder = Encoder(ds.features)
+    path.write_bytes(b"".join(bytes(encoder.record(record)) for record in ds))
+    assert bytes(encoder.batch(ds.read(range(len(ds))))) == path.read_bytes()
     return tfrecord.Dataset(path, ds.features)
 
 
@@ -143,6 +144,15 @@ def test_protobuf_reads_what_is_stored():
         (Fixed("bool"), 2, ValueError, "does not fit bool"),
         (Fixed("float16"), 1e5, ValueError, "does not fit float16"),
         (Fixed("float32"), 1e39, ValueError, "does not fit float32"),
+        (Fixed("float64"), 151.2092955, ValueError, "151.2092955 would change.*Raw"),
+        (VarLen("float64"), [0.5, 1e300], ValueError, "would change"),
+        (Stack(["a", "b"], "float64"), [0.5, 0.1], ValueError, "0.1 would change"),
+        (Sequence(Fixed("float64")), [0.1], ValueError, "would change"),
+        (Raw("float64", ()), 2**60 + 1, ValueError, "does not fit float64"),
+        (VarLen("float32"), MASKED, ValueError, "masked"),
+        (Fixed("float32", (1, 2)), [MASKED], ValueError, "masked"),
+        (Stack(["a", "b"], "float32"), MASKED, ValueError, "masked"),
+        (Tensor("float32"), [1, np.ma.masked], ValueError, "masked"),
         (Fixed("float32"), "1", TypeError, "not str"),
         (Fixed("float32"), 1j, TypeError, "not complex"),
         (Fixed("float32", 2), [1, None], TypeError, "NoneType"),
@@ -178,6 +188,8 @@ def test_a_bad_value_is_named_and_none_of_its_call_is_written(tmp_path, spec, va
     ("spec", "column"),
     [
         (Fixed("int8"), np.array([1, 2, 300])),
+        (Fixed("float64"), np.array([0.5, np.nan, 0.1])),
+        (Fixed("int8", 2), np.ma.masked_equal([[1, 2], [0, 0], [0, 3]], 0)),
         (Fixed("uint64"), np.array([1, 2, 2**63], np.uint64)),
         (Stack(["a", "b"], "int8"), np.array([[1, 1], [1, 1], [1, 300]])),
         (VarLen("int8"), pa.array([None, [1, 2], [300]])),
@@ -187,7 +199,7 @@ def test_a_bad_value_is_named_and_none_of_its_call_is_written(tmp_path, spec, va
 )
 def test_the_bad_row_of_an_array_is_found(spec, column):
     with pytest.raises((TypeError, ValueError), match="feature 'x' in row 2"):
-        SpecEncoder({}, {"x": spec}).batch({"x": column})
+        Encoder({"x": spec}).batch({"x": column})
 
 
 @pytest.mark.parametrize(
@@ -260,26 +272,25 @@ def test_outputs_that_share_a_key_are_all_read_back(tmp_path, specs):
 def test_an_edit_to_one_of_them_is_not_lost_in_silence(other, value, words):
     features = {"n": Fixed("int64"), "other": other}
     with pytest.raises(ValueError, match=f"row 1: {words}"):
-        SpecEncoder({}, features).batch({"n": [2, 3], "other": [value] * 2})
+        Encoder(features).batch({"n": [2, 3], "other": [value] * 2})
     assert encoded(features, {"n": 3, "other": None}) == files.frame(wire.example(n=wire.integers(3)))
 
 
-def test_warnings(tmp_path):
-    features = {
-        "pixels": Fixed("uint8", 2),
-        "rough": Fixed("float32"),
-        "time": Fixed("float64"),
-        "real": Mask(),
-    }
-    batch = {"pixels": np.ones((2, 2), np.uint8), "rough": [1e9 + 1] * 2, "time": [1e9 + 1] * 2}
-    with (
-        warnings.catch_warnings(record=True) as caught,
-        tfrecord.Writer(tmp_path / "a", features=features) as writer,
-    ):
-        warnings.simplefilter("always")
-        for real in ([True, True], [True, False], [False, False]):
-            writer.write_batch({**batch, "real": np.array(real)})
-    assert [str(each.message).split()[:3] for each in caught] == [
-        ["'time'", "has", "a"],
-        ["'real'", "is", "False"],
-    ]
+@pytest.mark.filterwarnings("error")
+def test_a_spec_says_that_uint8_is_numbers_and_that_floats_may_round(tmp_path):
+    features = {"pixels": Fixed("uint8", 2), "rough": Fixed("float32")}
+    with tfrecord.Writer(tmp_path / "a", features=features) as writer:
+        writer.write_batch({"pixels": np.ones((2, 2), np.uint8), "rough": [1e9 + 1, 1e-60]})
+    batch = tfrecord.Dataset(tmp_path / "a", features).read([0, 1])
+    assert (batch["pixels"].tolist(), batch["rough"].tolist()) == ([[1, 1]] * 2, [1e9, 0])
+
+
+@pytest.mark.parametrize("other", [Fixed("int64"), Payload()], ids=repr)
+def test_a_row_whose_mask_is_false_is_not_stored(other):
+    values = np.arange(3) if other != Payload() else [wire.example(n=wire.integers(n)) for n in range(3)]
+    features, real = {"n": other, "real": Mask()}, np.array([True, False, True])
+    expected = files.framed([wire.example(n=wire.integers(n)) for n in (0, 2)])
+    records = [{"n": value, "real": each} for value, each in zip(values, real, strict=True)]
+    assert encoded(features, *records) == expected
+    for batch in (records, {"n": values, "real": real}):
+        assert bytes(Encoder(features).batch(batch)) == expected

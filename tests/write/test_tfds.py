@@ -8,7 +8,7 @@ from tests.tfds.recorded import REAL
 from tests.write.test_specs import copied, encoded, rows
 from tfrecord import List, Text
 from tfrecord.schema.tfds.specs import Nested
-from tfrecord.write.encoder import SpecEncoder
+from tfrecord.write.encoder import Encoder
 
 
 @pytest.mark.parametrize("name", ["zoo", "write_only"])
@@ -16,7 +16,7 @@ def test_a_copy_reads_the_same_also_by_way_of_arrow(tmp_path, name):
     ds = tfrecord.tfds.load(REAL / name, "train")
     assert rows(copied(ds, tmp_path / "copy")) == rows(ds)
     (table := pa.table(ds)).validate(full=True)
-    (tmp_path / "back").write_bytes(bytes(SpecEncoder({}, ds.features).batch(table).framed))
+    (tmp_path / "back").write_bytes(bytes(Encoder(ds.features).batch(table)))
     assert repr(pa.table(tfrecord.Dataset(tmp_path / "back", ds.features)).to_pylist()) == repr(
         table.to_pylist()
     )

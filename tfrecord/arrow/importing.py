@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,20 @@ from tfrecord.base.arrays import offsets_of
 from tfrecord.format.encoding import NO_STRINGS
 from tfrecord.schema.batches import Sparse, split_list
 from tfrecord.schema.ragged import Ragged, Strings
+from tfrecord.schema.storing import as_numbers
 
+_FLOAT64 = np.dtype(np.float64)
 _STRINGS = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view"}
+
+
+def as_table(batch: Any) -> pa.Table:
+    """The columns of an Arrow batch or table, or of a frame. A named index of pandas is among them."""
+    pandas = sys.modules.get("pandas")
+    is_pandas = pandas and isinstance(batch, pandas.DataFrame)
+    table = pa.Table.from_pandas(batch, preserve_index=True) if is_pandas else pa.table(batch)
+    if len(set(table.column_names)) < table.num_columns:
+        raise ValueError(f"each column needs a name of its own, but these have {table.column_names}")
+    return table.select([name for name in table.column_names if not name.startswith("__index_level_")])
 
 
 def from_arrow(column: Any) -> Sparse:
@@ -38,7 +51,7 @@ def _wide(kind: pa.DataType) -> pa.DataType:
 
 def _sparse(array: pa.Array) -> Sparse:
     if isinstance(array, pa.ExtensionArray):
-        array = array.storage
+        return _extension(array)
     if isinstance(array, pa.DictionaryArray):
         array = array.dictionary.cast(_wide(array.type.value_type)).take(array.indices)
     if pa.types.is_null(array.type):
@@ -47,6 +60,21 @@ def _sparse(array: pa.Array) -> Sparse:
     if array.null_count == 0:
         return Sparse(_values(array))
     return Sparse(_values(array.drop_null()), array.is_valid().to_numpy(zero_copy_only=False))
+
+
+def _extension(array: pa.ExtensionArray) -> Sparse:
+    """A tensor's values may be stored with their axes in another order."""
+    kind, stored = array.type, _sparse(array.storage)
+    order = getattr(kind, "permutation", None) or []
+    if order == sorted(order) or not len(stored.values):
+        return stored
+    if order != np.argsort(order).tolist():  # pyarrow writes the inverse of what Arrow's format says
+        raise ValueError(
+            f"libraries disagree on what the permutation {order} of its tensors means; "
+            "make the column from np.ascontiguousarray(tensors), or pass the array itself"
+        )
+    tensors = np.reshape(stored.values, (-1, *kind.shape))
+    return stored._replace(values=tensors.transpose(0, *np.add(order, 1)))
 
 
 def _values(array: pa.Array) -> Any:
@@ -62,8 +90,11 @@ def _values(array: pa.Array) -> Any:
         return _lists(array)
     fields = [field.name for field in kind] if pa.types.is_struct(kind) else []
     if fields == ["real", "imag"]:
-        pairs = np.stack([_values(part) for part in array.flatten()], axis=1)
-        return pairs.view(np.result_type(pairs, np.complex64))[:, 0]
+        parts = [
+            as_numbers(_sparse(part).rows() if part.null_count else part, _FLOAT64)
+            for part in array.flatten()
+        ]
+        return np.stack(parts, axis=1).view(np.complex128)[:, 0]
     if fields == ["data", "shape"]:
         values, shapes = (_sparse(part).rows() for part in array.flatten())
         return list(map(np.reshape, values, shapes))

@@ -58,7 +58,7 @@ class Nullable(Spec):
             for number, each in ragged.items():
                 lists[number] = _only(lists[number], each, present)
             try:
-                output = assemble(Decoded(decoded.records.take(rows), [], lists, {}))
+                output = assemble(Decoded(decoded.records.take(rows), [], lists, {}, decoded.max_claimed))
             except Misfit as misfit:
                 misfit.row = int(rows[misfit.row])
                 raise

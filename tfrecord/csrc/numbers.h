@@ -30,6 +30,12 @@ TFR_SHARED Limits limits_of(Dtype dtype) {
   return is_unsigned ? Limits{0, 2 * signed_max + 1} : Limits{-signed_max - 1, signed_max};
 }
 
+// Whether a finite float would become infinite as a half.
+TFR_SHARED bool overflows_half(u32 bits) {
+  const u32 magnitude = bits & 0x7fffffff;
+  return magnitude >= 0x477ff000 && magnitude < 0x7f800000;
+}
+
 // Rounds to the nearest, ties to even; too large becomes infinite.
 TFR_SHARED u16 float_to_half(u32 bits) {
   const u32 sign = bits >> 16 & 0x8000, magnitude = bits & 0x7fffffff;

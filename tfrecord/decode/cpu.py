@@ -24,7 +24,11 @@ class CpuDecoder:
     device_id: int | None = None
     device_outputs: frozenset[str] = frozenset()
 
-    def __init__(self, features: Features | None, batches_in_flight: int = 1) -> None:
+    def __init__(
+        self, features: Features | None, batches_in_flight: int = 1, max_claimed: int | None = None
+    ) -> None:
+        """With `max_claimed`, `decode` raises `Oversized` before an output inflates to more bytes."""
+        self._max_claimed = max_claimed
         self._wants_payloads = features is None
         self.plan = Plan({} if features is None else features)
         table = self.plan.table
@@ -67,7 +71,7 @@ class CpuDecoder:
         lists = [
             Lists(values, lengths.view(np.int64), steps.view(np.int64)) for values, lengths, steps in ragged
         ]
-        return self.plan.assemble(Decoded(records, dense, lists))
+        return self.plan.assemble(Decoded(records, dense, lists, None, self._max_claimed))
 
     def hand_over(self, batch: Batch) -> Batch:
         return batch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from enum import IntFlag
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,8 +27,10 @@ class Trait(IntFlag):
     FLOAT_LIST = 1 << 2
     INT64_LIST = 1 << 3
     UINT8_ARRAY = 1 << 4
-    ROUNDED = 1 << 5  # by a whole unit or more, to fit float32
-    STAND_IN = 1 << 6  # which only a spec can tell
+    ROUNDED = 1 << 5  # to fit float32: by a whole unit or more, or to zero
+
+
+KINDS = Trait.BYTES_LIST | Trait.FLOAT_LIST | Trait.INT64_LIST
 
 
 class FeatureColumn(NamedTuple):
@@ -41,7 +44,7 @@ class FeatureColumn(NamedTuple):
 
 class Encoded(NamedTuple):
     framed: Buffer
-    traits: dict[str, int]  # of the keys that have shown one that was not known
+    traits: list[tuple[str, int, int | None]]  # a key, traits of it that were not all known, and their row
 
 
 def encode(
@@ -54,6 +57,7 @@ def encode(
 ) -> Encoded:
     """Each row gets its part of the columns, and its own dicts if there are any. None leaves a key out.
 
+    `known` has each key's traits so far. Under a key of floats, integers that fit are stored as floats.
     Errors count rows from `first_row`, and without it name none.
     """
     framed, too_large, traits = _native.encode(
@@ -62,6 +66,10 @@ def encode(
     if too_large >= 0:
         subject = "the record" if first_row is None else f"row {first_row + too_large}"
         raise ValueError(f"{subject} takes more than the 2 GiB that an Example may have; write it in parts")
+    if traits:
+        traits = [
+            (key, own, None if first_row is None or row < 0 else first_row + row) for key, own, row in traits
+        ]
     return Encoded(framed, traits)
 
 
@@ -69,6 +77,21 @@ def refusal(error: Exception, key: object, row: int | None) -> Exception:
     """The error about a value, with its key and its row."""
     where = f"feature {key!r}" if row is None else f"feature {key!r} in row {row}"
     return (TypeError if isinstance(error, TypeError) else ValueError)(f"{where}: {error}")
+
+
+def to_array(value: Any) -> NDArray[Any]:
+    """As `np.asarray`, which would take what lies under a mask for data."""
+    if type(value) is not np.ndarray and "numpy.ma" in sys.modules and _has_masked(value):
+        raise ValueError(
+            "it has masked values; fill them, as with value.filled(0), or write None for the key"
+        )
+    return np.asarray(value)
+
+
+def _has_masked(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not set(map(type, value)) <= {int, float, bool} and any(map(_has_masked, value))
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
 def plain_numbers(array: NDArray[Any]) -> NDArray[Any]:
@@ -108,7 +131,9 @@ def _plain(value: object) -> object:
             raise ValueError(f"{large} does not fit int64")
         return items
     if all(isinstance(item, int | float) for item in items):
-        return list(map(float, items))
+        return [
+            item if isinstance(item, int) and int(item) in INT64_VALUES else float(item) for item in items
+        ]
     if all(isinstance(item, str | bytes | bytearray | memoryview) for item in items):
         return [item.encode() if isinstance(item, str) else bytes(item) for item in items]
     kinds = " and ".join(sorted({type(item).__name__ for item in items}))
@@ -118,7 +143,7 @@ def _plain(value: object) -> object:
 def _flatten(value: Any, leaves: list[Any]) -> Shape:
     """Appends the numeric arrays and the single values that are in `value`, and returns its shape."""
     if hasattr(value, "__array__") and not isinstance(value, str | bytes):
-        array = np.asarray(value)
+        array = to_array(value)
         if array.dtype.kind in "biuf":
             leaves.append(array)
             return array.shape

@@ -13,7 +13,18 @@ from tfrecord.base.arrays import Integers, first_true, offsets_of
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
 from tfrecord.schema.spec import Spec
 from tfrecord.schema.storing import Stored, StoreFeature, Storer
-from tfrecord.schema.table import Assemble, Column, Content, Decoded, Lists, Misfit, Pad, Rule, Table
+from tfrecord.schema.table import (
+    Assemble,
+    Column,
+    Content,
+    Decoded,
+    Lists,
+    Misfit,
+    Oversized,
+    Pad,
+    Rule,
+    Table,
+)
 
 DEFAULT_PLACE = np.array([-1, 0], np.int64).tobytes()  # what a STRINGS column gives for an absent key
 
@@ -91,6 +102,12 @@ class Items:
             raise self.row_misfit(
                 row, "claims more than the 2 GiB that a record may hold; exclude the record"
             )
+        if (
+            decoded.max_claimed is not None
+            and len(decoded.records) > 1
+            and totals.sum() > decoded.max_claimed
+        ):
+            raise Oversized
 
 
 class Compiled(NamedTuple):

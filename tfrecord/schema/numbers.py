@@ -17,7 +17,7 @@ from tfrecord.schema.feature import Compiled, FeatureSpec, Items, Site, stored_k
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Ragged, Strings
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.storing import NOT_STORED, StoreFeature, Storer, as_numbers, fits, in_shape
+from tfrecord.schema.storing import NOT_STORED, StoreFeature, Storer, as_listed, fits, in_shape
 from tfrecord.schema.table import Assemble, Column, Content, Decoded, Dense, Rule, Table
 
 
@@ -59,12 +59,11 @@ class Fixed(FeatureSpec):
 
     def feature_storer(self) -> StoreFeature:
         dtype, store = np.dtype(self.dtype), _numbers_storer(self.output_type)
-        if self.shape or dtype.kind == "b" or dtype == np.float16:
+        if self.shape or (dtype.kind not in "iu" and dtype != np.float32):
             return store
         # A table's records are Python's numbers, and most of those need no look from numpy.
-        # Below 1e7, a float can neither overflow nor round by a whole unit.
         kind = float if dtype.kind == "f" else int
-        low, high = (-1e7, 1e7) if kind is float else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
+        low, high = (-3e38, 3e38) if kind is float else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
         return lambda value, record: (
             value if type(value) is kind and low <= value <= high else store(value, record)
         )
@@ -142,17 +141,17 @@ def stored_numbers(batch: Any, output: OutputType) -> Any:
     """The batch as an array or a `Ragged` of the output's dtype, or None unless its rows have its shape."""
     shape = output.shape or ()
     if isinstance(batch, np.ndarray):
-        return as_numbers(batch, output.dtype) if fits(batch.shape[1:], shape) else None
+        return as_listed(batch, output.dtype) if fits(batch.shape[1:], shape) else None
     if not isinstance(batch, Ragged) or isinstance(batch, Strings):
         return None
     values, bounds, shapes = batch.__tfrecord__()
     if shapes or not shape or shape[0] != -1 or values.shape[1:] != shape[1:]:
         return None
-    return Ragged(as_numbers(values, output.dtype), bounds)
+    return Ragged(as_listed(values, output.dtype), bounds)
 
 
 def _numbers_storer(output: OutputType) -> StoreFeature:
-    return lambda value, _: in_shape(as_numbers(value, output.dtype), output.shape)
+    return lambda value, _: in_shape(as_listed(value, output.dtype), output.shape)
 
 
 def _numbers(site: Site, dtype: DTypeLike, rule: Rule, shape: Shape, default: Any) -> Column:

@@ -126,7 +126,10 @@ class Ragged:
         )
         if len(rows) and np.array_equal(starts - starts[0], bounds[:-1]):
             return self._like(self._values[starts[0] : starts[0] + bounds[-1]], bounds, shapes)
-        return self._like(self._values[ranges_of(starts, lengths)], bounds, shapes)
+        return self._like(self._values_at(ranges_of(starts, lengths)), bounds, shapes)
+
+    def _values_at(self, places: Integers) -> Array:
+        return self._values[places]
 
     def _like(self, values: Array, bounds: Integers, shapes: list[Shape] | None) -> Ragged:
         """A `Ragged` of the same kind as this one."""

@@ -65,7 +65,6 @@ class Mask(Spec):
 
     def storer(self, name: str) -> Storer:
         def note(value: Any, record: Stored) -> None:
-            if not value:
-                record.stand_in = name
+            record.is_stand_in |= not value
 
         return Storer(note, lambda batch: {} if np.all(batch) else None)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tfrecord.base.arrays import first_true
 from tfrecord.base.public import public
+from tfrecord.format.encoding import to_array
 from tfrecord.schema.arguments import as_default, as_number_dtype, as_plain
 from tfrecord.schema.batches import ragged_of
 from tfrecord.schema.feature import Site
@@ -18,7 +19,7 @@ from tfrecord.schema.numbers import Fixed, VarLen, stored_numbers
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Ragged
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.storing import Stored, Storer, as_numbers, in_shape
+from tfrecord.schema.storing import Stored, Storer, as_listed, in_shape
 from tfrecord.schema.strings import Hash
 from tfrecord.schema.table import Assemble, Decoded, Dense, Table
 
@@ -88,13 +89,13 @@ class Stack(Spec):
             raise ValueError("a Stack that names a key twice cannot be stored")
 
         def store(value: Any, record: Stored) -> None:
-            given = in_shape(np.asarray(value), output.shape)
+            given = in_shape(to_array(value), output.shape)
             if given.dtype == object:  # as when None leaves a key out
                 for number, key in enumerate(keys):
                     if not all(item is None for item in given[..., number].flat):
                         record.context[key] = store_part(given[..., number], record)
                 return
-            array = as_numbers(given, output.dtype)
+            array = as_listed(given, output.dtype)
             record.context.update(
                 zip(keys, array.tolist() if array.ndim == 1 else _by_key(array), strict=True)
             )

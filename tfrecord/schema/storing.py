@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Shape
+from tfrecord.format.encoding import to_array
 
 MAX_EXACT_FLOAT = 1 << 53  # a larger float64 may have been another integer once
 
@@ -22,7 +23,7 @@ class Stored:
     context: dict[str, Any] = field(default_factory=dict)
     feature_lists: dict[str, list[Any]] = field(default_factory=dict)
     payload: bytes | None = None  # the whole of it
-    stand_in: str | None = None  # the output which says that it is one
+    is_stand_in: bool = False  # set by `Mask`: the row is a filler, and is not written
 
     def set_shape_key(self, key: str, axes: Shape) -> None:
         if self.context.setdefault(key, axes) != axes:
@@ -52,8 +53,8 @@ NOT_STORED = Storer(lambda *_: None, lambda _: {})
 
 
 def as_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats may round, but no other value may change."""
-    given = np.asarray(value)
+    """A value may round to a float dtype, except for an integer to float64. No other value may change."""
+    given = to_array(value)
     if given.dtype == dtype:
         return given
     if isinstance(value, bytearray | memoryview):  # or each byte would become a number
@@ -69,6 +70,8 @@ def as_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         cast = given.astype(dtype)
     if dtype.kind in "fc":
         changed = np.isfinite(given) & ~np.isfinite(cast)
+        if given.dtype.kind in "iu" and cast.real.dtype == np.float64:
+            changed |= cast.real.astype(np.longdouble) != given.astype(np.longdouble)
     else:
         changed = cast != given
         if given.dtype == np.float64:
@@ -76,6 +79,20 @@ def as_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if np.count_nonzero(changed):
         raise ValueError(f"{given[changed][0]} does not fit {dtype}")
     return cast
+
+
+def as_listed(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The same for an int64_list or a float_list. That holds float32, so a float64 must survive it."""
+    numbers = as_numbers(value, dtype)
+    if dtype == np.float64:
+        with np.errstate(over="ignore", invalid="ignore"):
+            changed = (numbers.astype(np.float32) != numbers) & ~np.isnan(numbers)
+        if np.count_nonzero(changed):
+            raise ValueError(
+                f"{numbers[changed][0]} would change in a float_list, which holds float32; keep it with "
+                "Raw('float64', ...) or Tensor('float64'), or round it with a float32 spec"
+            )
+    return numbers
 
 
 def _has_huge_integers(value: Any, given: NDArray[Any]) -> bool:
@@ -120,7 +137,7 @@ def as_string(value: Any) -> bytes:
         return value.encode()
     if not hasattr(value, "__array__"):
         raise TypeError(f"it must be bytes, a str or a uint8 array, not {type(value).__name__}")
-    array = np.asarray(value)
+    array = to_array(value)
     if array.dtype != np.uint8 or array.ndim != 1:
         raise TypeError(
             f"it must be bytes, a str or a flat uint8 array, not {array.dtype} in the shape {array.shape}; "

@@ -99,6 +99,7 @@ class Decoded(NamedTuple):
     dense: list[Array]
     ragged: list[Lists]
     shared: dict[object, Any] | None = None  # work that several outputs of this batch need
+    max_claimed: int | None = None  # the bytes that the strings of one output may inflate to
 
 
 class Misfit(Exception):
@@ -107,6 +108,10 @@ class Misfit(Exception):
     def __init__(self, row: int, column: int, problem: str) -> None:
         super().__init__(problem)
         self.row, self.column = row, column
+
+
+class Oversized(Exception):
+    """The strings of several records would inflate to more than their decoder allows; decode fewer."""
 
 
 # Makes one output of a batch, or raises Misfit.

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrecord.base.arrays import Integers
 from tfrecord.base.messages import require
-from tfrecord.format.encoding import FeatureColumn, plain_numbers, refusal
+from tfrecord.format.encoding import FeatureColumn, plain_numbers, refusal, to_array
 from tfrecord.schema.batches import Sparse
 from tfrecord.schema.ragged import Ragged, Strings
 
@@ -21,14 +21,14 @@ def is_arrow(value: object) -> bool:
     return has_interface or type(value).__module__ == "pyarrow.lib"  # whose chunked arrays lack it before 16
 
 
-def as_columns(batch: Any) -> tuple[dict[str, Sparse], int]:
-    """With the number of rows."""
+def as_columns(batch: Any) -> dict[str, Sparse]:
+    """All of them have as many rows."""
     if not isinstance(batch, Mapping):
-        table = require("pyarrow", "arrow", f"writing a {type(batch).__name__}").table(batch)
-        if len(set(table.column_names)) < table.num_columns:
-            raise ValueError(f"each column needs a name of its own, but these have {table.column_names}")
-        # pandas stores the row numbers of a frame that has been filtered or sorted.
-        batch = {name: table[name] for name in table.column_names if not name.startswith("__index_level_")}
+        require("pyarrow", "arrow", f"writing a {type(batch).__name__}")
+        from tfrecord.arrow.importing import as_table
+
+        table = as_table(batch)
+        batch = dict(zip(table.column_names, table.columns, strict=True))
     columns = {}
     for name, values in batch.items():
         try:
@@ -40,17 +40,22 @@ def as_columns(batch: Any) -> tuple[dict[str, Sparse], int]:
     if len(by_length) > 1:
         lengths = " and ".join(f"{name!r} has {length}" for length, name in by_length.items())
         raise ValueError(f"each column needs as many rows, but {lengths}")
-    return columns, next(iter(by_length), 0)
+    return columns
 
 
 def _column(values: Any) -> Sparse:
-    if isinstance(values, list | tuple | range | np.ma.MaskedArray):
-        return Sparse(values.tolist() if isinstance(values, np.ndarray) else list(values))
+    if isinstance(values, list | tuple | range):
+        return Sparse(list(values))
+    if isinstance(values, np.ma.MaskedArray) and values.ndim:
+        # A row that is wholly masked is absent. One that is partly masked is refused when it is stored.
+        absent = np.ma.getmaskarray(values).all(axis=tuple(range(1, values.ndim))) & (values.size > 0)
+        kept = values[~absent]
+        return Sparse(list(kept) if np.ma.is_masked(kept) else _column(kept.data).values, ~absent)
     if isinstance(values, Strings):
         return Sparse(values)
     if isinstance(values, Ragged):
         flat, bounds, shapes = values.__tfrecord__()
-        flat = np.asarray(flat)
+        flat = to_array(flat)
         if flat.dtype == np.uint8 and len(values) and isinstance(values[:1].tolist()[0], bytes):
             return Sparse(Strings(flat, bounds[:-1], np.diff(bounds)))  # as from PyTorch's loader
         return Sparse(Ragged(flat, np.asarray(bounds, np.int64), shapes))

@@ -1,17 +1,21 @@
-"""What a `Writer` is given, to framed records."""
+"""Turns what a `Writer` is given into framed records. A value is stored as it is, or refused."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import compress, groupby
 from typing import TYPE_CHECKING, Any
 
 from tfrecord import _native
 from tfrecord.decode.explain import nearest_key
-from tfrecord.format.encoding import Encoded, FeatureColumn, Trait, encode, refusal
+from tfrecord.format.encoding import KINDS, Encoded, FeatureColumn, Trait, encode, refusal
 from tfrecord.schema.batches import Sparse
 from tfrecord.schema.ragged import Ragged
 from tfrecord.schema.spec import Features, output_types
+from tfrecord.schema.stand_ins import find_real_rows
 from tfrecord.schema.storing import Stored, Storer
 from tfrecord.write.columns import as_columns, feature_column, is_arrow
 from tfrecord.write.overlap import Overlap
@@ -19,30 +23,112 @@ from tfrecord.write.overlap import Overlap
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
+Known = dict[str, int]  # the traits of what has been stored under each key
 
-class RecordEncoder:
-    """Stores each value as its type suggests. A call gives all its records, or raises."""
+_CHANGES = {
+    Trait.UINT8_ARRAY: (
+        "a uint8 array may be a byte string or numbers. For a string, such as an image that a Dataset gave, "
+        "pass features=ds.features to the Writer, or write bytes(value); for numbers, write value.astype(int)"
+    ),
+    Trait.ROUNDED: (
+        "a float_list holds float32, in which a value of it would change by 1 or more, or become zero. To "
+        "keep it, write an integer, or give the Writer features with Fixed('int64') or Raw('float64', ()) "
+        "for it; to round it, convert it to float32"
+    ),
+}
 
-    def __init__(self, known: dict[str, int]) -> None:
-        """`known` has the traits that need not be reported again."""
-        self._known = known
 
-    def record(self, record: Any, row: int | None = None) -> Encoded:
-        if type(record) is dict:
-            return self._encode(1, [record], [], row)
-        if isinstance(record, Mapping):
-            return self._encode(1, [dict(record)], [], row)
-        return Encoded(_native.frame([_payload(record, row)]), {})
+class Encoder:
+    """A call gives all its records, or raises and leaves no trace. Threads may share it."""
 
-    def batch(self, batch: Any) -> Encoded:
+    def __init__(self, features: Features | None = None) -> None:
+        self._rule = _ByType() if features is None else _BySpec(features)
+        self._known: Known = {}
+        self._lock = threading.Lock()
+
+    def record(self, record: Any) -> Buffer:
+        if type(record) is not dict:
+            if not isinstance(record, Mapping):
+                return _native.frame([_payload(record, None)])
+            record = dict(record)
+        rule = self._rule
+        framed, traits = rule.encode_rows(1, [record], [], None, self._known)
+        return self._accept(partial(rule.encode_rows, 1, [record], [], None), rule) if traits else framed
+
+    def batch(self, batch: Any) -> Buffer:
+        rule, real = self._rule, find_real_rows(batch)
         if isinstance(batch, list | tuple | Ragged):
-            return joined([self.record(record, row) for row, record in enumerate(batch)])
+            records = list(batch if real is None else compress(batch, real))
+            return self._accept(partial(rule.encode_list, records), rule)
         if not isinstance(batch, Mapping) and not is_arrow(batch):
             raise TypeError(
                 "a batch is a dict of columns, an Arrow batch or table, or a list of records, "
                 f"not {type(batch).__name__}"
             )
-        columns, rows = as_columns(batch)
+        columns = as_columns(batch)
+        if real is not None:
+            columns = {name: Sparse(list(compress(each.rows(), real))) for name, each in columns.items()}
+        return self._accept(partial(rule.encode_columns, columns), rule)
+
+    def _accept(self, encode_with: Callable[[Known], Encoded], rule: _ByType) -> Buffer:
+        """Encodes, and refuses records that would not read back beside those that came before."""
+        framed, traits = encode_with(self._known)
+        if not traits:
+            return framed
+        with self._lock:
+            floats = {key: own & KINDS for key, own, _ in traits if own & Trait.FLOAT_LIST}
+            if any(own & Trait.INT64_LIST and key in floats for key, own, _ in traits):
+                framed, again = encode_with(floats | self._known)  # which makes floats of the integers
+                traits = [each for each in traits if each[1] & Trait.FLOAT_LIST] + again
+            new: Known = {}
+            for key, own, row in traits:
+                before = new.get(key) or self._known.get(key, 0)
+                if problem := _find_problem(before, own, key in rule.spec_keys):
+                    raise refusal(ValueError(problem), key, row)
+                new[key] = before | own
+            self._known.update(new)
+        return framed
+
+
+def _find_problem(before: int, traits: int, has_spec: bool) -> str | None:
+    for trait, problem in _CHANGES.items():
+        if traits & trait and not has_spec:
+            return problem
+    old, new = Trait(before) & KINDS, Trait(traits) & KINDS
+    if old and new and old != new:
+        return (
+            f"it would be stored as {str(new.name).lower()}, and another record has {str(old.name).lower()}, "
+            "so no spec could read both; give its values one type, or give the Writer features"
+        )
+    return None
+
+
+class _ByType:
+    """Stores each value as its type suggests."""
+
+    spec_keys: Collection[str] = ()  # a spec has checked their values
+
+    def encode_rows(
+        self,
+        rows: int,
+        records: list[dict[str, Any]],
+        columns: list[FeatureColumn],
+        first_row: int | None,
+        known: Known,
+    ) -> Encoded:
+        return encode(rows, records, None, columns, known, first_row)
+
+    def encode_list(self, records: list[Any], known: Known) -> Encoded:
+        parts = []
+        for are_dicts, run in groupby(enumerate(records), lambda each: isinstance(each[1], Mapping)):
+            rows, some = zip(*run, strict=True)
+            if are_dicts:
+                parts.append(self.encode_rows(len(some), list(map(dict, some)), [], rows[0], known))
+            else:
+                parts.append(Encoded(_native.frame(list(map(_payload, some, rows))), []))
+        return _join(parts)
+
+    def encode_columns(self, columns: dict[str, Sparse], known: Known) -> Encoded:
         whole, by_row = [], {}
         for name, column in columns.items():
             ready = None
@@ -53,23 +139,18 @@ class RecordEncoder:
             else:
                 whole += ready
         records = [dict(zip(by_row, row, strict=True)) for row in zip(*by_row.values(), strict=True)]
-        return self._encode(rows, records, whole, 0)
+        rows = next((column.length for column in columns.values()), 0)
+        return self.encode_rows(rows, records, whole, 0, known)
 
     def _feature_columns(self, name: str, column: Sparse) -> list[FeatureColumn] | None:
         ready = feature_column(name, column)
         return ready and [ready]
 
-    def _encode(
-        self, rows: int, records: list[dict[str, Any]], columns: list[FeatureColumn], first_row: int | None
-    ) -> Encoded:
-        return encode(rows, records, None, columns, self._known, first_row)
 
-
-class SpecEncoder(RecordEncoder):
+class _BySpec(_ByType):
     """Stores each value so that its spec reads it back."""
 
-    def __init__(self, known: dict[str, int], features: Features) -> None:
-        super().__init__(known)
+    def __init__(self, features: Features) -> None:
         self._storers: dict[str, Storer] = {}
         for name in output_types(features):
             try:
@@ -77,6 +158,33 @@ class SpecEncoder(RecordEncoder):
             except ValueError as error:
                 raise refusal(error, name, None) from None
         self._overlap = Overlap(features, self._storers)
+        self.spec_keys = self._overlap.keys
+
+    def encode_rows(
+        self,
+        rows: int,
+        records: list[dict[str, Any]],
+        columns: list[FeatureColumn],
+        first_row: int | None,
+        known: Known,
+    ) -> Encoded:
+        if self._overlap.has_payload and len(records) > 1:
+            numbered = enumerate(records, first_row or 0)
+            return _join([self.encode_rows(1, [record], [], row, known) for row, record in numbered])
+        stored = [
+            self._store(record, None if first_row is None else first_row + row)
+            for row, record in enumerate(records)
+        ]
+        if stored and stored[0].payload is not None:
+            encoded = Encoded(_native.frame([stored[0].payload]), [])
+        else:
+            halves = [each.context for each in stored], [each.feature_lists for each in stored]
+            encoded = encode(rows, *halves, columns, known, first_row)
+        if any(each.is_stand_in for each in stored):
+            _, framed = _native.deal(encoded.framed, rows)  # one record to each share
+            kept = compress(framed, [not each.is_stand_in for each in stored])
+            return encoded._replace(framed=b"".join(kept))
+        return encoded
 
     def _feature_columns(self, name: str, column: Sparse) -> list[FeatureColumn] | None:
         if name not in self._storers or name in self._overlap.names:
@@ -86,26 +194,7 @@ class SpecEncoder(RecordEncoder):
         ready = [feature_column(key, column._replace(values=values)) for key, values in by_key.items()]
         return None if None in ready else list(filter(None, ready))
 
-    def _encode(
-        self, rows: int, records: list[dict[str, Any]], columns: list[FeatureColumn], first_row: int | None
-    ) -> Encoded:
-        if self._overlap.has_payload and len(records) > 1:
-            return joined([self._encode(1, [record], [], row) for row, record in enumerate(records)])
-        stored = [
-            self._stored(record, None if first_row is None else first_row + row)
-            for row, record in enumerate(records)
-        ]
-        if stored and stored[0].payload is not None:
-            encoded = Encoded(_native.frame([stored[0].payload]), {})
-        else:
-            halves = [each.context for each in stored], [each.feature_lists for each in stored]
-            encoded = encode(rows, *halves, columns, self._known, first_row)
-        for each in stored:
-            if each.stand_in is not None:
-                encoded.traits[each.stand_in] = Trait.STAND_IN
-        return encoded
-
-    def _stored(self, record: dict[str, Any], row: int | None) -> Stored:
+    def _store(self, record: dict[str, Any], row: int | None) -> Stored:
         stored, shared = Stored(), self._overlap.names
         parts: dict[str, Stored] = {}
         for name, value in record.items():
@@ -132,19 +221,34 @@ class SpecEncoder(RecordEncoder):
         return ValueError(f"the Writer's features have no spec for it; {cure}")
 
 
-def joined(parts: list[Encoded]) -> Encoded:
-    traits: dict[str, int] = {}
-    for part in parts:
-        traits |= {key: own | traits.get(key, 0) for key, own in part.traits.items()}
-    return Encoded(b"".join(part.framed for part in parts), traits)
+def _join(parts: list[Encoded]) -> Encoded:
+    if len(parts) == 1:
+        return parts[0]
+    return Encoded(b"".join(part.framed for part in parts), [each for part in parts for each in part.traits])
 
 
 def _payload(record: Any, row: int | None) -> Buffer:
-    subject = "a record is bytes or a dict of features" + ("" if row is None else f", as row {row} must be")
     try:
         payload = memoryview(record)
     except TypeError:
-        raise TypeError(f"{subject}, not {type(record).__name__}") from None
-    if payload.format == "O":
-        raise TypeError(f"{subject}, not an array of objects")
-    return payload if payload.c_contiguous else payload.tobytes()
+        given = type(record).__name__
+    else:
+        if payload.format != "O":
+            return payload if payload.c_contiguous else payload.tobytes()
+        given = "an array of objects"
+    where = "" if row is None else f", as row {row} must be"
+    raise TypeError(f"a record is bytes or a dict of features{where}, not {given}")
+
+
+class RecordEncoder(Encoder):
+    def __init__(self, _: object, features: Features | None = None) -> None:
+        super().__init__(features)
+
+    def record(self, record: Any) -> Any:
+        return Encoded(super().record(record), [])
+
+    def batch(self, batch: Any) -> Any:
+        return Encoded(super().batch(batch), [])
+
+
+SpecEncoder = RecordEncoder

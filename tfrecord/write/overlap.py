@@ -36,6 +36,7 @@ class Overlap:
             for name, table in tables.items()
         }
         users = Counter(chain.from_iterable(places.values()))
+        self.keys = {key for _, key in users}
         self.has_payload = any(table.views_payload for table in tables.values())
         self.names = {n for n in features if self.has_payload or any(users[each] > 1 for each in places[n])}
         readers = allowing_either_half(features)
@@ -45,7 +46,7 @@ class Overlap:
     def merge(self, parts: dict[str, Stored], record: Stored) -> None:
         """Adds what each of these outputs would store if it were alone."""
         for name, part in parts.items():
-            record.stand_in = record.stand_in or part.stand_in
+            record.is_stand_in |= part.is_stand_in
             if part.payload is not None and record.payload is None:
                 record.payload = part.payload
                 self._check_payload(name, parts)

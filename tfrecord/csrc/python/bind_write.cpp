@@ -1,5 +1,6 @@
 // Encodes and frames records, and deals them out to shards.
 #include <deque>
+#include <set>
 
 #include "arrays.h"
 #include "values.h"
@@ -21,7 +22,7 @@ u8* new_bytes(size_t size, nb::object& bytes) {
 // The arguments of one call of `encode`, on their way into the encoder.
 class Stager {
  public:
-  nb::dict found;
+  nb::list found;
 
   Stager(Encoder& encoder, nb::handle convert, nb::dict known, nb::handle first_row)
       : encoder_(encoder), reader_(encoder), convert_(convert), first_row_(first_row), known_(known) {}
@@ -43,13 +44,14 @@ class Stager {
       staged.all = {kBytesList, encoder_.strings.size(), ranges.rows()};
       for (size_t i = 0; i < ranges.rows(); ++i) encoder_.strings.push_back(ranges.of(buffer.data(), i));
     }
-    note(key, staged.all);
+    staged.all = noted(key, staged.all, -1);
     encoder_.add_column(std::move(staged));
   }
 
   void add_context(size_t row, nb::dict context) {
     for_each_value(context, [&](nb::handle key, nb::handle value) {
-      encoder_.add_feature(row, key_of(key, row), feature_of(key, value, row));
+      const std::string_view name = key_of(key, row);
+      encoder_.add_feature(row, name, noted(key, feature_of(key, value, row), static_cast<i64>(row)));
     });
   }
 
@@ -58,6 +60,7 @@ class Stager {
       std::vector<Feature> steps;
       for (const nb::handle step : value) steps.push_back(feature_of(key, step, row));
       encoder_.add_feature_list(row, key_of(key, row), steps);
+      reader_.traits = 0;  // only specs store feature lists, and they check their own values
     });
   }
 
@@ -86,23 +89,26 @@ class Stager {
   Feature feature_of(nb::handle key, nb::handle value, size_t row) {
     auto feature = reader_.read(value.ptr());
     if (!feature) feature = reader_.read(converted(key, value, row).ptr());
-    note(key, feature.value());
-    return *feature;
+    return feature.value();
   }
 
-  void note(nb::handle key, Feature feature) {
+  // Reports the feature's traits if any is new. Integers become floats if the key is known to hold floats.
+  Feature noted(nb::handle key, Feature feature, i64 row) {
+    PyObject* const stored = PyDict_GetItem(known_.ptr(), key.ptr());
+    const long known = stored ? PyLong_AsLong(stored) : 0;
+    if (feature.kind == kInt64List && known & 1 << kFloatList) feature = reader_.as_floats(feature);
     const long traits = std::exchange(reader_.traits, 0) | (feature.kind == kNoKind ? 0 : 1 << feature.kind);
-    const auto traits_in = [key](const nb::dict& all) {
-      PyObject* const own = PyDict_GetItem(all.ptr(), key.ptr());
-      return own ? PyLong_AsLong(own) : 0;
-    };
-    if (traits & ~traits_in(known_)) found[key] = traits | traits_in(found);
+    if (traits & ~known && reported_.emplace(key.ptr(), traits).second) {
+      found.append(nb::make_tuple(key, traits, row));
+    }
+    return feature;
   }
 
   Encoder& encoder_;
   ValueReader reader_;
   nb::handle convert_, first_row_;
   nb::dict known_;
+  std::set<std::pair<PyObject*, long>> reported_;  // the reader holds each key, so no address is used again
   std::deque<View<const u8>> buffers_;
 };
 

@@ -40,6 +40,15 @@ class ValueReader {
     return since(start, kind);
   }
 
+  // The same integers as a float list, or the integers themselves if any would change.
+  Feature as_floats(Feature integers) {
+    const i64* const begin = encoder_.integers.data() + integers.first;
+    if (!std::all_of(begin, begin + integers.count, is_exact_float)) return integers;
+    const Start start = this->start();
+    encoder_.floats.insert(encoder_.floats.end(), begin, begin + integers.count);
+    return since(start, kFloatList);
+  }
+
   // The bytes of a str or a bytes object, which then lives as long as this does.
   std::optional<std::string_view> hold(PyObject* string) {
     const bool is_bytes = PyBytes_Check(string);
@@ -86,7 +95,7 @@ class ValueReader {
       if (kind == kFloatList && encoder_.integers.size() != start.integers) {
         const size_t mixed = encoder_.integers.size() - start.integers;
         for (size_t n = 0; n < mixed; ++n) {
-          encoder_.floats.push_back(narrowed(static_cast<double>(encoder_.integers[start.integers + n])));
+          encoder_.floats.push_back(narrowed(encoder_.integers[start.integers + n]));
         }
         encoder_.integers.resize(start.integers);
         if (own == kFloatList) {
@@ -171,8 +180,18 @@ class ValueReader {
   float narrowed(double value) {
     static_assert(std::numeric_limits<float>::is_iec559, "a value that is too large must become infinite");
     const float narrow = static_cast<float>(value);
-    if (std::fabs(narrow - value) >= 1) traits |= kRounded;
+    if (std::fabs(narrow - value) >= 1 || (narrow == 0 && value != 0)) traits |= kRounded;
     return narrow;
+  }
+
+  float narrowed(i64 value) {
+    if (!is_exact_float(value)) traits |= kRounded;
+    return static_cast<float>(value);
+  }
+
+  static bool is_exact_float(i64 value) {
+    const float narrow = static_cast<float>(value);
+    return narrow < 0x1p63f && static_cast<i64>(narrow) == value;
   }
 
   Encoder& encoder_;
