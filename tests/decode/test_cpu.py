@@ -157,7 +157,17 @@ def test_floats_convert_as_numpy_converts_them():
     assert decode(payload, VarLen("float32")).tobytes() == stored.tobytes()
     for dtype in ("float16", "float64"):
         with np.errstate(all="ignore"):
-            np.testing.assert_array_equal(decode(payload, VarLen(dtype)), stored.astype(dtype), strict=True)
+            fitting = stored[np.isfinite(stored.astype(dtype)) == np.isfinite(stored)]
+            payload = wire.example(out=wire.field(wire.FLOATS, wire.field(1, fitting.tobytes())))
+            np.testing.assert_array_equal(decode(payload, VarLen(dtype)), fitting.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("spec", [Fixed("float16"), VarLen("float16")], ids=repr)
+def test_a_float_that_would_become_infinite_is_out_of_range(spec):
+    for value, read in ((65519, 65504), (-np.inf, -np.inf)):
+        assert decode(wire.example(out=wire.floats(value)), spec) == read
+    for value in (65520, -70_000, 3e38):
+        assert decode(wire.example(out=wire.floats(value)), spec) is Code.OUT_OF_RANGE
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64"])

@@ -137,7 +137,11 @@ Code expect_list(const Column& column, const plain::Feature& feature, const Byte
     } else {
       u64 value = feature.numbers[at];
       if (column.content == Content::kIntegers && !fits(value, column.dtype)) return Code::kOutOfRange;
-      if (column.dtype == Dtype::kF16) value = float_to_half(static_cast<u32>(value));
+      if (column.dtype == Dtype::kF16) {
+        const bool is_finite = (value & 0x7f800000) != 0x7f800000;
+        value = float_to_half(static_cast<u32>(value));
+        if (is_finite && (value & 0x7fff) == 0x7c00) return Code::kOutOfRange;
+      }
       if (column.dtype == Dtype::kF64) value = float_to_double(static_cast<u32>(value));
       append(values, value, value_size(column));
     }

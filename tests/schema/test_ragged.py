@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.wire import example, integers, strings
 from tfrecord import Bytes, Ragged, VarLen
+from tfrecord.torch.tensors import as_tensors
 
 
 @given(
@@ -57,3 +58,14 @@ def test_byte_strings_list_as_bytes(dataset):
     assert bytes(ragged[np.array(1)]) == b"b"
     with pytest.raises(ValueError, match="one bool for each of the 2"):
         ragged[[True]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [("int64", 0.5), ("int64", np.nan), ("uint8", -1), ("bool", 2), ("float16", -1e9)]
+)
+def test_a_fill_that_would_change_is_refused(dtype, fill):
+    ragged = Ragged(np.ones(1, dtype), np.array([0, 1]))
+    assert ragged.padded(1.0, 2).tolist() == [[1, 1]]
+    for each in (ragged, as_tensors(ragged)):
+        with pytest.raises(ValueError, match=f"the fill .* does not fit {dtype}"):
+            each.padded(fill, 2)

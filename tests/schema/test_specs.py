@@ -339,3 +339,35 @@ def test_a_zlib_bomb_is_refused_before_anything_is_allocated(dataset):
 def test_a_bad_nesting_is_refused_at_once(make):
     with pytest.raises((TypeError, ValueError)):
         make()
+
+
+@pytest.mark.parametrize(
+    ("spec", "store", "subject"),
+    [
+        (Raw("bool", 2), lambda string: example(x=strings(string)), "feature"),
+        (Raw("bool", -1), lambda string: example(x=strings(string)), "feature"),
+        (Raw("bool", ("n",)), lambda string: example(x=strings(string), n=integers(2)), "feature"),
+        (
+            Raw("bool", 2, compression="zlib"),
+            lambda string: example(x=strings(zlib.compress(string))),
+            "feature",
+        ),
+        (List(Raw("bool", 2)), lambda string: example(x=strings(b"\0\0", string)), "string 1 of feature"),
+        (
+            Sequence(Raw("bool", 2)),
+            lambda string: feature_lists(x=[strings(string)]),
+            "step 0 of feature list",
+        ),
+    ],
+)
+def test_a_raw_bool_is_a_zero_or_a_one(dataset, spec, store, subject):
+    ds = dataset(spec, store(b"\1\0"), store(b"\2\1"))
+    assert ds[0]["x"].ravel().tolist()[-2:] == [True, False]
+    for read in (lambda: ds.read([0, 1]), lambda: ds.to_arrow().read_all()):
+        with pytest.raises(tfrecord.FeatureError, match=f"record 1 .*{subject} 'x' has the byte 2"):
+            read()
+
+
+def test_a_default_that_would_become_infinite_is_refused():
+    with pytest.raises(ValueError, match="70000 does not fit float16"):
+        Fixed("float16", default=70_000)

@@ -120,7 +120,11 @@ class ListWriter {
     if (column_.dtype == Dtype::kF64) {
       for (u64 i = 0; i < kept; ++i) store(out + 8 * i, float_to_double(load<u32>(run.begin + 4 * i)));
     } else {
-      for (u64 i = 0; i < kept; ++i) store(out + 2 * i, float_to_half(load<u32>(run.begin + 4 * i)));
+      for (u64 i = 0; i < kept; ++i) {
+        const u32 bits = load<u32>(run.begin + 4 * i);
+        out_of_range_ |= overflows_half(bits);
+        store(out + 2 * i, float_to_half(bits));
+      }
     }
     commit(count);
   }

@@ -42,14 +42,26 @@ def as_plain(default: Any) -> Any:
     return None if default is None else np.asarray(default).tolist()
 
 
-def as_default(default: Any, dtype: DTypeLike, shape: Shape) -> Array:
-    given = np.asarray(default)
-    if given.dtype.kind not in "biuf":
-        raise TypeError(f"the default {default!r} is not a number of type {np.dtype(dtype)}")
+def as_filler(name: str, value: Any, dtype: DTypeLike) -> Array:
+    """A default or a fill in this dtype. A float may round, but no number may change otherwise."""
+    given = np.asarray(value)
+    if given.dtype.kind not in ("biufc" if np.dtype(dtype).kind == "c" else "biuf"):
+        raise TypeError(f"the {name} {value!r} is not a number of type {np.dtype(dtype)}")
     with np.errstate(invalid="ignore", over="ignore"):
         cast = given.astype(dtype)
-    if cast.dtype.kind != "f" and cast.tolist() != given.tolist():
-        raise ValueError(f"the default {default!r} does not fit {cast.dtype}")
+    if cast.dtype.kind in "fc":
+        fits = np.array_equal(np.isfinite(cast), np.isfinite(given))
+    else:
+        fits = cast.tolist() == given.tolist()
+    if not fits:
+        raise ValueError(
+            f"the {name} {value!r} does not fit {cast.dtype}; give another, or use a wider dtype"
+        )
+    return cast
+
+
+def as_default(default: Any, dtype: DTypeLike, shape: Shape) -> Array:
+    cast = as_filler("default", default, dtype)
     try:
         return cast.reshape(shape) if cast.size == math.prod(shape) else np.broadcast_to(cast, shape)
     except ValueError:

@@ -13,6 +13,7 @@ from tfrecord import _native
 from tfrecord.base.arrays import Array, Integers, Shape, as_selection, bytes_of, offsets_of, ranges_of
 from tfrecord.base.buffers import Buffer
 from tfrecord.base.public import public
+from tfrecord.schema.arguments import as_filler
 
 Rows = slice | Iterable[SupportsIndex] | NDArray[np.bool_]
 
@@ -70,9 +71,14 @@ class Ragged:
         return [row.tolist() for row in self]
 
     def padded(self, fill: Any = 0, length: int | None = None) -> Array:
-        """One array, with each row filled up to `length`, or to the longest. A longer row is cut."""
+        """One array, with each row filled up to `length`, or to the longest. A longer row is cut.
+
+        A `fill` that the dtype cannot hold is a `ValueError`.
+        """
         if length is not None and length < 0:
             raise ValueError(f"length must not be negative, but is {length}")
+        if type(fill) is not int or fill:
+            self._check_fill(fill)
         if not self._shapes:
             longest = np.diff(self._bounds).max(initial=0) if length is None else 0
             shape = [int(longest), *self._values.shape[1:]]
@@ -83,6 +89,12 @@ class Ragged:
         if length is not None:
             shape[:1] = [operator.index(length)]
         return self._padded(fill, (len(self), *shape))
+
+    def _check_fill(self, fill: Any) -> None:
+        # By its name, since the values may be another library's. A tensor as a fill is left to that library.
+        dtype = np.sctypeDict.get(str(self._values.dtype).rpartition(".")[2])
+        if dtype and isinstance(fill, int | float | list | tuple | np.generic | np.ndarray):
+            as_filler("fill", fill, dtype)
 
     def _padded(self, fill: Any, shape: Shape) -> Array:
         padded = np.full(shape, fill, self._values.dtype)

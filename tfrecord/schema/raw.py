@@ -67,7 +67,7 @@ class Raw(StringSpec):
 
     @property
     def runs_on_device(self) -> bool:
-        return self.compression is None
+        return self.compression is None and self.dtype != np.bool_  # the host checks the bytes of bools
 
     @property
     def shape_keys(self) -> tuple[str, ...]:
@@ -91,7 +91,7 @@ class Raw(StringSpec):
 
     def compile(self, table: Table, name: str) -> Assemble:
         output = self.output_type
-        if self.compression or output.row_size is None or output.shape is None:
+        if not self.runs_on_device or output.row_size is None or output.shape is None:
             return super().compile(table, name)
         column = Column(stored_key(self.key, name), Content.RAW, Rule.EXACTLY, output.row_size)
         return table.dense_output(Dense(output.dtype, output.shape), [column])
@@ -112,11 +112,21 @@ class Raw(StringSpec):
 
         def assemble(decoded: Decoded) -> Any:
             values, sizes, _ = items.lists(decoded)
+            if output.dtype == np.bool_:
+                _check_bools(items, decoded, values, np.full(sizes.sum(), size) if site.strings else sizes)
             if output.is_dense:
                 return values.view(output.dtype).reshape(-1, *shape)
             return ragged_of(values.view(output.dtype), sizes // output.dtype.itemsize, shape)
 
         return Compiled(items, assemble)
+
+
+def _check_bools(items: Items, decoded: Decoded, values: Buffer, sizes: Integers) -> None:
+    """`sizes` has the bytes of each item."""
+    if values.max(initial=0) > 1:
+        place = int((values > 1).argmax())
+        problem = f"has the byte {values[place]}, which does not fit bool; read it as uint8"
+        raise items.misfit(decoded, int(np.searchsorted(sizes.cumsum(), place, "right")), problem)
 
 
 class _CheckedRaw:
@@ -151,6 +161,8 @@ class _CheckedRaw:
         fits = sizes % np.maximum(claimed, 1) == 0 if self._is_open else sizes == claimed
         if (item := first_true(~fits | (claimed < 0) | ((claimed == 0) & (sizes > 0)))) is not None:
             raise items.misfit(decoded, item, f"has {sizes[item]} bytes, but {self._needs(shapes[item])}")
+        if self._dtype == np.bool_:
+            _check_bools(items, decoded, values, sizes)
         values, shape = values.view(self._dtype), self._spec.output_type.shape
         if shape is None:
             return Ragged(values, offsets_of(sizes // self._dtype.itemsize), shapes)
