@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tfrecord import tfds as tfds
     from tfrecord import torch as torch
     from tfrecord.base.messages import TFRecordWarning as TFRecordWarning
+    from tfrecord.copying import copy as copy
     from tfrecord.dataset import Dataset as Dataset
     from tfrecord.dataset import Location as Location
     from tfrecord.dataset import mix as mix
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from tfrecord.indexing import build_index as build_index
     from tfrecord.inspection import infer_features as infer_features
     from tfrecord.loader import Loader as Loader
+    from tfrecord.overview import Inspection as Inspection
+    from tfrecord.overview import inspect as inspect
     from tfrecord.schema.nested import BytesList as BytesList
     from tfrecord.schema.nested import List as List
     from tfrecord.schema.nested import Sequence as Sequence
@@ -41,7 +44,7 @@ if TYPE_CHECKING:
     from tfrecord.schema.strings import Hash as Hash
     from tfrecord.schema.strings import Text as Text
     from tfrecord.schema.tensor import Tensor as Tensor
-    from tfrecord.validation import Report as Report
+    from tfrecord.survey import Report as Report
     from tfrecord.validation import validate as validate
     from tfrecord.writer import Writer as Writer
 
@@ -51,11 +54,13 @@ _HOMES = {
     name: module
     for module, names in {
         "base.messages": "TFRecordWarning",
+        "copying": "copy",
         "dataset": "Dataset Location mix",
         "errors": "Damage DamageError FeatureError TFRecordError",
         "indexing": "Index build_index",
         "inspection": "infer_features",
         "loader": "Loader",
+        "overview": "Inspection inspect",
         "schema.nested": "BytesList List Sequence",
         "schema.numbers": "Fixed Length VarLen",
         "schema.ragged": "Ragged",
@@ -64,7 +69,8 @@ _HOMES = {
         "schema.stack": "Stack",
         "schema.strings": "Bytes Hash Text",
         "schema.tensor": "Tensor",
-        "validation": "Report validate",
+        "survey": "Report",
+        "validation": "validate",
         "writer": "Writer",
     }.items()
     for name in names.split()

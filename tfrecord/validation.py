@@ -4,138 +4,193 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from io import FileIO
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from tfrecord.base.messages import log_event, some_of
-from tfrecord.base.urls import without_secrets
-from tfrecord.errors import Damage
-from tfrecord.inflate.deflate import Codec
-from tfrecord.scan.scanner import Scan, ScanOptions, for_each_file, scan_file, scan_pipe
-from tfrecord.shards.paths import as_list, is_absent, listings_of
+from tfrecord.base.arguments import at_least
+from tfrecord.base.messages import require, warn
+from tfrecord.base.urls import as_path
+from tfrecord.errors import Damage, DamageError
+from tfrecord.scan.scanner import ScanOptions, scan_file, scan_pipe
+from tfrecord.shards.jobs import Job, OnProgress
+from tfrecord.shards.manifest import Manifest
 from tfrecord.storage import Storage, StorageOptions, is_url
+from tfrecord.survey import MAX_LISTED, Outcome, Survey, add_damage, join_reports, report_scan
+from tfrecord.survey import Report as Report  # stored pickles name it here
 
 if TYPE_CHECKING:
-    from tfrecord.index.entry import FileIndex
     from tfrecord.index.protocol import IndexFile
     from tfrecord.shards.paths import Paths
+    from tfrecord.storage import Path
 
-MAX_LISTED = 1000
+
+def validate(
+    path: Paths,
+    *,
+    examples: bool = False,
+    images: str | Iterable[str] = (),
+    index: Path | None = None,
+    expect_records: int | None = None,
+    threads: int | None = None,
+    scheduler: str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Checks both CRCs of every record, and reports all damage instead of raising. An I/O failure is raised.
+
+    Args:
+        path: any form that a `Dataset` takes, or a pipe, or "-" for standard input.
+        examples: also check that each payload is an Example or a SequenceExample.
+        images: keys whose strings must decode as images.
+        index: an index, or a folder of them, whose entries are checked against the files.
+        expect_records: the total of intact records that there should be.
+        threads: by default the usable cores, or 8 for URLs, or 1 for each task on a cluster.
+        scheduler: the address of a Dask cluster to spread the files over.
+    """
+    survey = Survey(path, storage_options, threads, scheduler)
+    outcomes = validate_each(
+        survey,
+        examples=examples,
+        images=[images] if isinstance(images, str) else list(images),
+        index=None if index is None else as_path(index),
+        expect_records=None if expect_records is None else at_least(0, "expect_records", expect_records),
+    )
+    return join_reports(survey.paths, outcomes)
+
+
+def validate_each(
+    survey: Survey,
+    *,
+    examples: bool,
+    images: Sequence[str],
+    index: str | None,
+    expect_records: int | None,
+) -> Iterator[Outcome]:
+    """The outcome of each file, as soon as it is known."""
+    manifest = survey.manifest
+    job = Validate(manifest.storage, examples, index, images)
+    if "-" in manifest.files and (images or index or survey.scheduler or manifest.files.count("-") > 1):
+        raise ValueError("standard input is read once, without images, an index or a cluster; name a file")
+    if images:
+        require("PIL", "images", "Checking images")
+    if job.shared_index is not None and not isinstance(job.shared_index, Damage):
+        if job.shared_index.names_besides(manifest.files, manifest.storage):
+            manifest.expect_indexed(job.shared_index.names_besides([], manifest.storage))
+    manifest.expect_all_splits()
+
+    total, has_lost_ids = 0, False
+    for number, outcome in enumerate(survey.run(job), 1):
+        report = outcome.report
+        if not total:
+            _refuse_misspelt_keys(images, outcome)
+        if outcome.ok and report.records == 0:
+            warn(f"{report.path} is empty: sound, but it holds no records")
+        if manifest.excess and not has_lost_ids and any(each.end > each.offset for each in report.damage):
+            has_lost_ids = True
+            warn(f"no ids are given, because {manifest.excess[0]}")
+        total += report.records
+        if number == len(manifest.entries) and expect_records not in (None, total):
+            message = (
+                f"the files hold {total} intact records, not the {expect_records} expected. "
+                "Compare their names and sizes with the source's: a cut between records leaves no other trace"
+            )
+            shortfall = Damage(report.path, "missing", 0, 0, report.records, message)
+            outcome = replace(outcome, report=add_damage(report, [shortfall]))
+        yield outcome
 
 
 @dataclass(frozen=True)
-class Report:
-    """`records` counts those not found damaged, and `damage` holds the first 1,000 of `damage_count`."""
+class Validate(Job[Outcome]):
+    storage: Storage
+    examples: bool
+    index: str | None
+    image_keys: Sequence[str]
 
-    path: str
-    records: int
-    compression: Codec
-    damage: list[Damage]
-    damage_count: int
+    def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
+        """The product is the image keys that some record has."""
+        options = ScanOptions(verify=True, examples=self.examples, threads=threads, on_progress=on_progress)
+        if not self.image_keys:
+            return Outcome(self._check(path, options))
+        from tfrecord.inspection.image_check import ImageCheck
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "path", without_secrets(self.path))
+        with self.storage.open(path) as file:
+            images = ImageCheck(file, self.image_keys, options)
+            images.run()
+        if images.met_damage or self.examples or self.index is not None:
+            report = self._check(path, replace(options, on_progress=None))
+        else:
+            report = Report(path, images.records, images.codec, [], 0)
+        report = add_damage(replace(report, records=report.records - len(images.bad)), images.bad)
+        report.damage.sort(key=lambda each: each.offset)
+        return Outcome(report, product=images.found_keys)
 
-    @property
-    def ok(self) -> bool:
-        return self.damage_count == 0
+    def takes_all_threads(self) -> bool:
+        return bool(self.image_keys)
 
+    def only(self, paths: Sequence[str]) -> Validate:
+        return replace(self)  # without the loaded index
 
-def report_of(index: FileIndex) -> Report:
-    return Report(index.path, index.intact, index.codec, list(index.damage[:MAX_LISTED]), len(index.damage))
+    @cached_property
+    def shared_index(self) -> IndexFile | Damage | None:
+        if self.index is None or self.storage.at(self.index).is_folder(self.index):
+            return None
+        return self._load(self.index)
 
+    def _check(self, path: str, options: ScanOptions) -> Report:
+        if self.index is None:
+            return self._check_records(path, options)
+        from tfrecord.index.discovery import index_in
 
-def report_of_scan(path: str, scan: Scan) -> Report:
-    return Report(path, scan.intact, scan.codec, scan.damage[:MAX_LISTED], scan.damage_count)
+        index = self.shared_index or self._load(index_in(self.index, path, self.storage))
+        if isinstance(index, Damage):
+            return add_damage(self._check_records(path, options), [replace(index, path=path)])
+        return self._check_with_index(path, options, index)
 
+    def _check_records(self, path: str, options: ScanOptions) -> Report:
+        options = replace(options, keep_offsets=False, max_damage=MAX_LISTED)
+        if pipe := open_pipe(path):
+            with pipe:
+                return report_scan(path, scan_pipe(path, pipe.fileno(), options))
+        with self.storage.open(path) as file:
+            return report_scan(path, scan_file(file, options))
 
-def with_more(report: Report, damage: list[Damage], count: int) -> Report:
-    room = MAX_LISTED - sum(each.kind != "bad_image" for each in report.damage)  # those are all listed
-    listed = report.damage + damage[:room]
-    return replace(report, damage=listed, damage_count=report.damage_count + count)
+    def _check_with_index(self, path: str, options: ScanOptions, index: IndexFile) -> Report:
+        from tfrecord.index.entry import index_of_scan
 
-
-def report_of_missing(path: str) -> Report:
-    return Report(
-        path, 0, "none", [Damage(path, "missing", 0, 0, 0, "its set lacks this shard. Fetch it")], 1
-    )
-
-
-def with_missing_records(report: Report, message: str) -> Report:
-    return with_more(report, [Damage(report.path, "missing", 0, 0, report.records, message)], 1)
-
-
-def against_declared(report: Report, declared: int | None) -> Report:
-    """A shard that was cut between records looks sound, except beside its length in `dataset_info.json`."""
-    if not report.ok or declared in (None, report.records):
-        return report
-    message = f"it holds {report.records} records, and dataset_info.json says {declared}. Fetch it again"
-    return with_missing_records(report, message)
-
-
-def validate(path: Paths, *, storage_options: StorageOptions | None = None) -> Report:
-    """Checks both CRCs of every record, and reports all damage instead of raising.
-
-    `path` takes every form that a `Dataset` does, and also a pipe, or "-" for standard input. One report
-    covers all the files. Each `Damage` names its own file, and `compression` is the first file's.
-    """
-    storage, given = Storage(storage_options), as_list(path)
-    listings = listings_of(given, storage)
-    for listing in listings:
-        for remark in listing.remarks:
-            log_event(remark)
-    gaps = {gap for listing in listings for gap in listing.gaps}
-    counted = {file for listing in listings if listing.counted for file in listing.files}
-    lengths = {file: records for listing in listings for file, records in listing.lengths.items()}
-
-    def check_one(file: str, threads: int) -> Report:
-        if file in gaps:
-            return report_of_missing(file)
-        try:
-            return against_declared(check(file, storage, ScanOptions(threads=threads)), lengths.get(file))
-        except FileNotFoundError:
-            if file in counted and is_absent(file, storage):
-                return report_of_missing(file)
-            raise
-
-    whole = Report(some_of([without_secrets(each) for each in given], 3), 0, "none", [], 0)
-    for report in for_each_file(check_one, [file for listing in listings for file in listing.with_gaps()]):
-        codec = whole.compression if whole.records else report.compression
-        whole = replace(whole, records=whole.records + report.records, compression=codec)
-        whole = with_more(whole, report.damage, report.damage_count)
-    return whole
-
-
-def check(path: str, storage: Storage, options: ScanOptions) -> Report:
-    options = replace(options, verify=True, keep_offsets=False, max_damage=MAX_LISTED)
-    if pipe := pipe_at(path):
-        with pipe:
-            scan = scan_pipe(path, pipe.fileno(), options)
-    else:
-        with storage.open(path) as file:
+        with self.storage.open(path) as file:
             scan = scan_file(file, options)
-    return report_of_scan(path, scan)
+            framing_damage = [damage for damage in scan.damage if damage.kind != "bad_example"]
+            actual = index_of_scan(file, replace(scan, damage=framing_damage), verified=True)
+        found = index.mismatches(actual, self.storage)
+        listed = list(islice(found, MAX_LISTED))
+        return add_damage(report_scan(path, scan), listed, len(listed) + sum(1 for _ in found))
+
+    def _load(self, path: str) -> IndexFile | Damage:
+        """Or the reason why it cannot be loaded."""
+        from tfrecord.index import files
+
+        try:
+            return files.load(path, self.storage)
+        except DamageError as error:
+            if error.damage is None:
+                raise
+            return error.damage
 
 
-def check_with_index(path: str, storage: Storage, options: ScanOptions, index: IndexFile | Damage) -> Report:
-    """Also checks every entry of an index, or reports the reason why it could not be loaded."""
-    from tfrecord.index.entry import index_of_scan
-
-    if isinstance(index, Damage):
-        return with_more(check(path, storage, options), [replace(index, path=path)], 1)
-    with storage.open(path) as file:
-        scan = scan_file(file, options)
-        framing_damage = [damage for damage in scan.damage if damage.kind != "bad_example"]
-        actual = index_of_scan(file, replace(scan, damage=framing_damage), verified=True)
-    found = index.mismatches(actual, storage)
-    listed = list(islice(found, MAX_LISTED))
-    return with_more(report_of_scan(path, scan), listed, len(listed) + sum(1 for _ in found))
+def _refuse_misspelt_keys(keys: Sequence[str], outcome: Outcome) -> None:
+    """Such a key must not give a report that has every record excluded."""
+    has_bad_images = any(damage.kind == "bad_image" for damage in outcome.report.damage)
+    if has_bad_images and (absent := [key for key in keys if key not in outcome.product]):
+        raise ValueError(
+            f"no record of {outcome.report.path} has the key {absent[0]!r}; `tfrecord inspect` lists its keys"
+        )
 
 
-def pipe_at(path: str) -> FileIO | None:
-    """Opens it, if it is standard input or anything else that can be read only once."""
+def open_pipe(path: str) -> FileIO | None:
+    """None unless it is standard input, or anything else that can be read only once."""
     if path == "-":
         return FileIO(0, closefd=False)
     try:
@@ -143,3 +198,8 @@ def pipe_at(path: str) -> FileIO | None:
     except OSError:
         return None
     return FileIO(path) if stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or stat.S_ISSOCK(mode) else None
+
+
+def against_declared(report: Report, declared: int) -> Report:
+    damage = Manifest.of_split({report.path: declared}, Storage()).check_length(report.path, report.records)
+    return add_damage(report, [damage] if damage else [])

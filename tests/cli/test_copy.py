@@ -12,8 +12,8 @@ import tfrecord
 from tests.support import files, wire
 from tests.support.commands import python, spawned
 from tests.test_limits import PEAK, footer_of_zeros
-from tfrecord.cli import copy
-from tfrecord.read import chunks
+from tfrecord import copying
+from tfrecord.scan import forward
 from tfrecord.write import shuffle
 
 PAYLOADS = [b"%d " % number * (number % 7) ** 2 + b"%d" % number for number in range(23)]
@@ -28,13 +28,18 @@ def sources(cli):
     files.write("set/c", PAYLOADS[10:], gzip.compress)
 
 
+def read_at_a_time(monkeypatch, size):
+    for name in ("FIRST_READ_SIZE", "READ_SIZE", "MAX_COPIED_WHOLE"):
+        monkeypatch.setattr(forward, name, size)
+
+
 def read(paths):
     return list(tfrecord.Dataset(paths))
 
 
 @pytest.mark.parametrize("read_size", [50, 1 << 20])
 def test_shards_are_even_and_keep_the_order(cli, monkeypatch, read_size):
-    monkeypatch.setattr(chunks, "READ_SIZE", read_size)
+    read_at_a_time(monkeypatch, read_size)
     assert cli("copy", "set", "-o", "one") == (0, "ok: one: wrote 23 records\n", "")
     assert Path("one").read_bytes() == files.framed(PAYLOADS)
     for name, expand in (("gzip", gzip.decompress), ("zlib", zlib.decompress)):
@@ -61,7 +66,7 @@ def test_a_shuffle_depends_on_the_seed_and_the_records_alone(cli, monkeypatch, m
 @pytest.mark.parametrize("flags", [[], ["--shuffle"]])
 @pytest.mark.parametrize("read_size", [50, 1 << 20])
 def test_exclude_takes_the_ids_of_a_dataset(cli, monkeypatch, read_size, flags):
-    monkeypatch.setattr(chunks, "READ_SIZE", read_size)
+    read_at_a_time(monkeypatch, read_size)
     files.flip("set/a", AT[3] + 2)
     Path("ids").write_text("\ufeff22\r\n 3 \n\n6\n6\n10\n0")
     ran = cli("copy", "set", "-o", "out", "--exclude", "ids", "--shards", 2, *flags)
@@ -76,8 +81,12 @@ def test_exclude_takes_the_ids_of_a_dataset(cli, monkeypatch, read_size, flags):
         ("set/a -o set/a", "never overwrites"),
         ("set -o old --shards 2", "old-00001-of-00002: It exists"),
         ("set -o set", "is a folder"),
-        ("set -o new/ --shards 2", "-o new/train"),
-        ("set -o out@4", "-o out --shards 4"),
+        ("set -o new/ --shards 2", "as in new/train"),
+        ("set -o out@4", "the name out and ask for 4 shards"),
+        ("set/ -o set/clean --shards 2", "each record twice"),
+        ("set/* -o set/clean", "each record twice"),
+        ("set/**/? -o set/d", "each record twice"),
+        ("set -o old --shards 3", "older set"),
         ("set -o -", "standard output"),
         ("- -o out", "standard input"),
         ("set -o out --seed 1", "add --shuffle"),
@@ -85,7 +94,7 @@ def test_exclude_takes_the_ids_of_a_dataset(cli, monkeypatch, read_size, flags):
         ("set -o out --exclude absent", "absent: No such file"),
         ("set -o out --exclude null", "line 2 of null is 'null'"),
         ("set -o out --exclude negative", "line 1 of negative"),
-        ("set -o out --exclude large", "the id 23, and these paths have 23 records"),
+        ("set -o out --exclude large", "the id 23 is to be excluded, and these paths have 23 records"),
     ],
 )
 def test_wrong_use_changes_nothing(cli, arguments, said):
@@ -104,21 +113,35 @@ def test_wrong_use_changes_nothing(cli, arguments, said):
     assert (ran.status, said in ran.err, contents()) == (2, True, before), ran.err
 
 
+def test_a_name_that_ends_in_gz_means_gzip(cli):
+    assert cli("copy", "set", "-o", "out.gz")[::2] == (0, "")
+    assert gzip.decompress(Path("out.gz").read_bytes()) == files.framed(PAYLOADS)
+
+
+def test_python_copies_what_the_command_copies(cli, caplog):
+    files.flip("set/a", AT[4] + 12)
+    with pytest.raises(tfrecord.DamageError, match="record 4"):
+        tfrecord.copy("set", "out/train")
+    assert not os.path.exists("out")
+    options = {"shards": 3, "shuffle": True, "seed": 7, "compression": "zlib", "exclude": [0, 22]}
+    report = tfrecord.copy(Path("set"), Path("out/train"), on_damage="skip", **options)
+    assert (report.path, report.records, report.compression, report.ids) == ("out/train@3", 20, "zlib", (4,))
+    assert "skipping set/a: record 4" in caplog.text
+    Path("ids").write_text("0\n22\n", "utf-16")
+    flags = "--shards 3 --shuffle --seed 7 --compression zlib --exclude ids --skip-damaged"
+    cli("copy", "set", "-o", "same/train", *flags.split())
+    assert read(report.path) == read("same/train@3")
+    assert tfrecord.copy("set", "clean", exclude=tfrecord.validate("set").ids).ok
+
+
 @pytest.mark.parametrize(
-    ("arguments", "said"),
-    [
-        ("set/ -o set/clean --shards 2", "each record twice"),
-        ("set/* -o set/clean", "each record twice"),
-        ("set/**/? -o set/d", "each record twice"),
-        ("set/* -o set/below/clean", ""),
-        ("set -o out.gz", "add --compression gzip"),
-        ("old@1 -o old --shards 2", "older set"),
-    ],
+    "options",
+    [{"seed": 1}, {"shards": 0}, {"compression": "zstd"}, {"exclude": [-1]}, {"on_damage": "ignore"}],
 )
-def test_likely_mistakes_get_a_warning(cli, arguments, said):
-    files.write("old-00000-of-00001", PAYLOADS)
-    ran = cli("copy", *arguments.split())
-    assert (ran.status, said in ran.err, bool(ran.err)) == (0, True, bool(said))
+def test_python_refuses_bad_arguments(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        tfrecord.copy("set", "out", **options)
+    assert os.listdir() == ["set"]
 
 
 def test_damage_stops_it_unless_it_is_skipped(cli):
@@ -134,13 +157,13 @@ def test_damage_stops_it_unless_it_is_skipped(cli):
 def test_a_tfds_folder_is_held_to_what_it_declares(cli):
     shutil.copytree(Path(__file__).parents[1] / "tfds/real/shapes/1.0.0", "tfds")
     ran = cli("copy", "tfds", "-o", "all")
-    assert (ran.status, "are taken as one" in ran.err) == (0, True)
+    assert (ran.status, "must not be read as one" in ran.err) == (2, True)
     assert cli("copy", "tfds/*-train.*", "-o", "train")[::2] == (0, "")
     shard = "tfds/shapes-train.tfrecord-00001-of-00002"
     files.write(shard, read(shard)[:-1])
     assert cli("copy", "tfds/*-train.*", "-o", "short").status == 1
     os.remove(shard)
-    assert cli("copy", "tfds", "-o", "short").status == 1
+    assert cli("copy", "tfds/*-train.*", "-o", "short").status == 1
     assert not os.path.exists("short")
 
 
@@ -148,17 +171,16 @@ def test_a_tfds_folder_is_held_to_what_it_declares(cli):
 def test_a_source_that_changes_after_its_scan_is_not_copied(cli, monkeypatch, is_noticed):
     if not is_noticed:
         monkeypatch.setattr(tfrecord._native, "stamp", lambda fd: 1)
-    scan = copy.scan_sources
+    write = copying.Copy.write
 
-    def scan_and_change(*arguments):
-        sources = scan(*arguments)
+    def change_and_write(*arguments):
         if is_noticed:
             files.write("set/a", PAYLOADS[9::-1] + PAYLOADS[:1])
         else:
             files.flip("set/a", AT[9] + 12)
-        return sources
+        write(*arguments)
 
-    monkeypatch.setattr(copy, "scan_sources", scan_and_change)
+    monkeypatch.setattr(copying.Copy, "write", change_and_write)
     ran = cli("copy", "set", "-o", "out")
     assert (ran.status, "set/a: It was different" in ran.err, os.listdir()) == (2, True, ["set"])
 
@@ -167,7 +189,7 @@ def test_a_full_disk_or_a_signal_leaves_no_output():
     files.write("large", wire.numbered(1) + [bytes(300_000)] * 4)
     code = """if True:
         import os, resource, sys
-        from tfrecord.cli import copy, main
+        from tfrecord.cli import main
         from tfrecord.write import output, shuffle
         shuffle.MAX_IN_MEMORY = 0
         for number, flags in enumerate(["", "--shuffle", "--shuffle 15", "--shuffle 9"]):

@@ -38,7 +38,7 @@ def test_damage_that_is_no_record_has_no_id_and_shifts_none(cli):
     Path("set/a-00000-of-00003").write_bytes(gzip.compress(files.framed(PAYLOADS))[:-3])
     Path("set/a-00002-of-00003").write_bytes(DAMAGED)
     assert ids(cli("validate", "--json", "set")) == [None, None, 7]
-    assert tfrecord.Dataset("set", on_damage="skip").locate(7).offset == AT[2]
+    assert tfrecord.Dataset("set/a-0000[02]-*", on_damage="skip").locate(7).offset == AT[2]
 
 
 def test_there_are_no_ids_after_a_file_that_could_not_be_read(cli):

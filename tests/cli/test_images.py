@@ -18,7 +18,7 @@ import tfrecord
 from tests.dali.pipelines import pipeline
 from tests.support import files, wire
 from tests.support.wire import example, integers, strings
-from tfrecord.cli import validate_images
+from tfrecord.inspection import image_check
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8))
 
@@ -154,26 +154,27 @@ def test_the_report_leads_to_exclude_and_to_a_clean_copy(cli):
     *ids, shortfall = [each["id"] for each in damage(ran)]
     assert (ids, shortfall) == ([0, 2, *range(5, 1006)], None)
     assert "--exclude` (id 2)\n" in cli("validate", "set", "--images", "image").out
-    with pytest.warns(UserWarning, match="exclude leaves out"):
-        kept = list(tfrecord.Dataset("set", exclude=ids))
+    assert tfrecord.validate("set", images="image").ids == tuple(ids)
+    kept = list(tfrecord.Dataset("set", exclude=ids))
     Path("ids").write_text("\n".join(map(str, ids)))
     assert cli("copy", "set", "-o", "clean", "--exclude", "ids").status == 0
     assert list(tfrecord.Dataset("clean")) == kept
     assert cli("validate", "clean", "--images", "image") == (0, "ok: clean: 4 records\n", "")
 
 
-def test_ids_that_run_through_several_splits_get_a_warning(cli):
+def test_ids_that_run_through_several_splits_are_not_given(cli):
     shutil.copytree(Path(__file__).parents[1] / "tfds/real/shapes/1.0.0", "tfds")
     assert cli("validate", "tfds", "--images", "image")[::2] == (0, "")
     files.flip("tfds/shapes-train.tfrecord-00000-of-00002", 20)
-    assert "not those of one split" in cli("validate", "tfds", "--images", "image").err
+    ran = cli("validate", "tfds", "--images", "image", "--json")
+    assert ("no ids are given" in ran.err, damage(ran)[0]["id"]) == (True, None)
     ran = cli("validate", "tfds/*-train.*", "--images", "image", "--json")
     assert (ran.err, damage(ran)[0]["id"]) == ("", 0)
 
 
 def test_one_file_among_small_ones_keeps_all_threads_busy(cli, monkeypatch):
     together = threading.Barrier(3, timeout=60)
-    monkeypatch.setattr(validate_images, "TASK_SIZE", 1)
-    monkeypatch.setattr(validate_images, "image_fault", lambda image: together.wait() and None)
+    monkeypatch.setattr(image_check, "TASK_SIZE", 1)
+    monkeypatch.setattr(image_check, "image_fault", lambda image: together.wait() and None)
     paths = write("a", [JPEG] * 3), write("b", []), write("c", [])
     assert cli("validate", *paths, "--images", "image", "-j", 3).status == 0

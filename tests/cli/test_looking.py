@@ -4,6 +4,8 @@ import base64
 import gzip
 import json
 import os
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -148,3 +150,29 @@ def test_show_counts_through_a_folder_from_either_end(cli):
             f"error: set has 5 records, so none is number {number}\n",
         )
     assert "name the one" in cli("show", "set", "--offset", 0).err
+
+
+def test_letters_are_shown_as_letters_and_tables_line_up(cli):
+    texts, controls = ["café", "Привет", "你好"], "\x1b\x7f\x9b\u202e\U000e0001"
+    stored = {"名前": strings(*map(str.encode, texts)), "name": strings(controls.encode())}
+    shown = cli("show", files.write("a", [example(stored)])).out
+    assert (all(text in shown for text in texts), shown.replace("\n", "").isprintable()) == (True, True)
+    assert json.loads(shown)["features"] == {"名前": texts, "name": [controls]}
+    rows = cli("inspect", "a").out.splitlines()
+    assert {"name  bytes_list", "名前  bytes_list"} <= {row[: row.find("list") + 4] for row in rows}
+
+
+def test_python_inspects_as_the_command_does(cli):
+    files.flip(files.write("a", wire.numbered(30)), 14)
+    found, ran = tfrecord.inspect("a"), cli("inspect", "a", "--html", "command.html")
+    assert ran.out.endswith(f"{found}\n")
+    assert found.features == tfrecord.infer_features("a", decode=True)
+    assert (found.report.records, found.report.ids, "data_crc" in repr(found)) == (29, (0,), True)
+    assert json.loads(json.dumps(found.as_dict())).items() <= cli("inspect", "--json", "a").lines[0].items()
+    found.save_html("python.html")
+    page = Path("python.html").read_text()
+    assert (
+        page == Path("command.html").read_text() == ElementTree.fromstring(found._repr_html_()).get("srcdoc")
+    )
+    with pytest.raises(FileExistsError):
+        found.save_html("a")

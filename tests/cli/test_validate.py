@@ -143,3 +143,15 @@ def test_repair_copies_the_intact_records_to_a_new_plain_file(cli, compress):
 def test_repair_writes_nothing_for_another_format(cli):
     Path("page").write_text("<html>Not found</html>")
     assert (cli("repair", "page", "out").status, os.path.exists("out")) == (1, False)
+
+
+def test_python_takes_the_options_of_the_command(cli, shards):
+    cli("index", "set", "-o", "set.tfidx")
+    assert tfrecord.validate("set", examples=True, index="set.tfidx", expect_records=15, threads=3).ok
+    files.write(shards[1], [*PAYLOADS[:2], b"\xff"])
+    assert tfrecord.validate("set").ok
+    assert tfrecord.validate("set", examples=True).ids == (7,)
+    assert {each.kind for each in tfrecord.validate("set", index=Path("set.tfidx")).damage} == {
+        "index_mismatch"
+    }
+    assert [each.kind for each in tfrecord.validate("set", expect_records=15).damage] == ["missing"]

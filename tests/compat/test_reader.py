@@ -14,8 +14,9 @@ import tfrecord
 from tests.compat.programs import shown
 from tests.support import files, wire
 from tests.support.oracle import parse
-from tfrecord.compat import rows, stream
+from tfrecord.compat import rows
 from tfrecord.compat.messages import KINDS
+from tfrecord.scan import forward
 
 PAYLOADS = wire.numbered(30)
 BOUNDS = files.boundaries(PAYLOADS)
@@ -24,8 +25,8 @@ BOUNDS = files.boundaries(PAYLOADS)
 @pytest.fixture(autouse=True)
 def small_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(stream, "FIRST_BLOCK_SIZE", 40)
-    monkeypatch.setattr(stream, "BLOCK_SIZE", 700)
+    monkeypatch.setattr(forward, "FIRST_READ_SIZE", 40)
+    monkeypatch.setattr(forward, "READ_SIZE", 700)
     files.write("data", PAYLOADS)
 
 
@@ -135,7 +136,7 @@ def test_strings_keep_their_trailing_nuls_in_an_array_that_is_still_numpys():
 
 
 def test_payloads_stay_as_they_were(monkeypatch):
-    monkeypatch.setattr(stream, "BLOCK_SIZE", 1 << 16)  # from this size on, buffers are reused
+    monkeypatch.setattr(forward, "READ_SIZE", 1 << 16)  # from this size on, buffers are reused
     payloads = [bytes([n]) * size for n, size in enumerate([0, 70_000, 0, 3, *[30_000] * 12, 0])]
     assert list(tfrecord.tfrecord_iterator(files.write("data", payloads))) == payloads
 
@@ -156,7 +157,6 @@ def test_a_shard_that_cannot_be_is_refused(shard):
         numbers("data", None, shard=shard)
 
 
-@pytest.mark.filterwarnings("ignore:loadtxt")
 @pytest.mark.parametrize("count", [0, 1])
 def test_tiny_files_open_with_their_indexes(count):
     files.write("data", PAYLOADS[:count])
@@ -175,7 +175,6 @@ def test_an_index_only_says_where_to_cut(offsets):
     assert sorted(numbers("data", index)) == list(range(30))
 
 
-@pytest.mark.filterwarnings("ignore:loadtxt")
 @pytest.mark.parametrize(
     ("offsets", "problem"),
     [
@@ -219,17 +218,17 @@ def test_a_damaged_gzip_file_is_never_read_in_part_without_an_error():
                 assert taken == PAYLOADS[: len(taken)]
 
 
-@pytest.mark.parametrize("bad_reads", [1, 2])
+@pytest.mark.parametrize("bad_reads", [1, 100])
 def test_a_fault_on_the_way_is_not_blamed_on_the_file(bad_reads, monkeypatch, caplog):
-    read, faults = stream.Content.read, [True] * bad_reads
+    read, faults = forward._fill, [True] * bad_reads
 
-    def faulty(self, offset, size):
-        data = read(self, offset, size)
+    def faulty(*arguments):
+        data = read(*arguments)
         if faults and faults.pop():
             data[0] ^= 1
         return data
 
-    monkeypatch.setattr(stream.Content, "read", faulty)
+    monkeypatch.setattr(forward, "_fill", faulty)
     if bad_reads == 1:
         assert numbers("data", None) == list(range(30))
         assert "passed them when read again" in caplog.text

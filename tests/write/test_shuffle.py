@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import files
-from tfrecord.read import chunks
+from tfrecord.scan import forward
 from tfrecord.storage.streams import InMemory
 from tfrecord.write import shuffle
 
@@ -18,8 +18,8 @@ from tfrecord.write import shuffle
 def shuffled(tmp_path):
     def run(payloads, seed):
         data, result = files.framed(payloads), []
-        given = chunks.sound_chunks(InMemory(data))
-        for chunk in shuffle.shuffled(
+        given = forward.read_sound("", InMemory(data), whole=False)
+        for chunk in shuffle.shuffle_chunks(
             given, len(payloads), len(data), np.random.SeedSequence(seed), tmp_path
         ):
             assert not os.listdir(tmp_path)
@@ -46,8 +46,9 @@ def test_the_order_does_not_depend_on_how_the_records_arrive(shuffled, monkeypat
     usual = shuffled(payloads, 1)
     assert sorted(usual) == sorted(payloads)
     assert usual != shuffled(payloads, 2)
-    for module in (chunks, shuffle):
-        monkeypatch.setattr(module, "READ_SIZE", 200)
+    monkeypatch.setattr(shuffle, "READ_SIZE", 200)
+    for name in ("FIRST_READ_SIZE", "READ_SIZE", "MAX_COPIED_WHOLE"):
+        monkeypatch.setattr(forward, name, 200)
     assert shuffled(payloads, 1) == usual
 
 

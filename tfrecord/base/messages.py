@@ -21,6 +21,16 @@ def some_of(names: Sequence[str], limit: int) -> str:
     return ", ".join(names[:limit]) + others
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
 def printable(text: str) -> str:
     """Escapes what a terminal would act on instead of showing."""
     if text.isprintable():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tfrecord.base.messages import printable
-from tfrecord.base.urls import without_secrets
 
 
 def decode_text(content: bytes, path: str) -> str:
@@ -14,5 +13,5 @@ def decode_text(content: bytes, path: str) -> str:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         problem = f"is not UTF-8 or UTF-16 text (see byte {error.start}); save it as UTF-8"
-        raise ValueError(printable(f"{without_secrets(path)} {problem}")) from None
+        raise ValueError(printable(f"{path} {problem}")) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")

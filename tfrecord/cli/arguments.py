@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from tfrecord import __version__
 from tfrecord.base.messages import printable
-from tfrecord.base.urls import redacted
+from tfrecord.base.urls import as_path, redacted
 
 STATUS = "exit status: 0 clean, 1 damage found, 2 wrong use or an I/O failure"
 
@@ -53,7 +53,9 @@ def parser() -> ArgumentParser:
 
     def with_paths(name: str, summary: str, *examples: str) -> ArgumentParser:
         sub = command(name, summary, *examples)
-        sub.add_argument("paths", nargs="*", metavar="PATHS", help="files, URLs, globs, folders or name@N")
+        sub.add_argument(
+            "paths", nargs="*", type=as_path, metavar="PATHS", help="files, URLs, globs, folders or name@N"
+        )
         sub.set_defaults(files_from=None, threads=None, json=False, scheduler=None)
         return sub
 
@@ -77,8 +79,10 @@ def parser() -> ArgumentParser:
         cluster=True,
     )
     where = index.add_mutually_exclusive_group()
-    where.add_argument("-o", dest="output", metavar="FILE", help="one index for all the files")
-    where.add_argument("--index-dir", metavar="DIR", help="write the indexes here, not beside the data")
+    where.add_argument("-o", dest="output", type=as_path, metavar="FILE", help="one index for all the files")
+    where.add_argument(
+        "--index-dir", type=as_path, metavar="DIR", help="write the indexes here, not beside the data"
+    )
     index.add_argument(
         "--format",
         choices=("binary", "dali"),
@@ -98,7 +102,9 @@ def parser() -> ArgumentParser:
         "validate - < train.tfrecord.gz",
         cluster=True,
     )
-    validate.add_argument("--index", metavar="FILE", help="check this index, or folder of them, as well")
+    validate.add_argument(
+        "--index", type=as_path, metavar="FILE", help="check this index, or folder of them, as well"
+    )
     validate.add_argument("--examples", action="store_true", help="check that the payloads are Examples")
     validate.add_argument(
         "--images", action="append", metavar="KEY", help="decode this key's images; may be given again"
@@ -108,8 +114,8 @@ def parser() -> ArgumentParser:
     repair = command(
         "repair", "copy the intact records to a new plain file", "repair bad.tfrecord good.tfrecord"
     )
-    repair.add_argument("source", metavar="SRC", help="never changed")
-    repair.add_argument("target", metavar="DST", help="must not exist")
+    repair.add_argument("source", type=as_path, metavar="SRC", help="never changed")
+    repair.add_argument("target", type=as_path, metavar="DST", help="must not exist")
 
     copy = with_paths(
         "copy",
@@ -117,12 +123,15 @@ def parser() -> ArgumentParser:
         "copy data/ -o clean/train --shards 64 --shuffle",
         "copy train.tfrecord -o clean.tfrecord --exclude bad.txt",
     )
-    copy.add_argument("-o", dest="output", metavar="DST", required=True, help="must not exist")
+    copy.add_argument("-o", dest="output", type=as_path, metavar="DST", required=True, help="must not exist")
     copy.add_argument("--shards", type=_number(1), metavar="N", help="write DST-00000-of-0000N and so on")
     copy.add_argument("--shuffle", action="store_true", help="in a uniformly random order")
     copy.add_argument("--seed", type=_number(0), metavar="N", help="of the shuffle (default: 0)")
     copy.add_argument(
-        "--compression", choices=("gzip", "zlib"), default="none", help="of the copy (default: none)"
+        "--compression",
+        choices=("gzip", "zlib"),
+        default="none",
+        help="of the copy (default: gzip for a .gz name)",
     )
     copy.add_argument("--exclude", metavar="FILE", help="ids to leave out, one a line (- is standard input)")
     copy.add_argument("--skip-damaged", action="store_true", help="copy the intact records of damaged files")
@@ -134,7 +143,9 @@ def parser() -> ArgumentParser:
         "inspect data/",
         "inspect data/ --html data.html",
     )
-    inspect.add_argument("--html", metavar="FILE", help="also write a page with histograms and sample images")
+    inspect.add_argument(
+        "--html", type=as_path, metavar="FILE", help="also write a page with histograms and sample images"
+    )
 
     show = command(
         "show",
@@ -143,7 +154,7 @@ def parser() -> ArgumentParser:
         "show data/ --record -1",
         "show train.tfrecord --offset 90210",
     )
-    show.add_argument("path", metavar="PATH", help="a file, a URL, a glob, a folder or name@N")
+    show.add_argument("path", type=as_path, metavar="PATH", help="a file, a URL, a glob, a folder or name@N")
     which = show.add_mutually_exclusive_group()
     which.add_argument(
         "--record", type=int, metavar="N", help="its number, from 0 (the default); -1 is the last"

@@ -7,7 +7,8 @@ import glob
 import os
 from typing import TYPE_CHECKING
 
-from tfrecord.cli.console import DAMAGED, FAILED, describe_error
+from tfrecord.base.messages import describe_error
+from tfrecord.cli.console import DAMAGED, FAILED
 from tfrecord.errors import DamageError, TFRecordError
 from tfrecord.index import entry, files, text
 from tfrecord.scan.scanner import ScanOptions

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tfrecord import _native
 from tfrecord.errors import Damage
+from tfrecord.format.framing import header_is_sound
 from tfrecord.inflate.deflate import Codec
 from tfrecord.storage.streams import Fault
 
@@ -15,7 +16,7 @@ CURE = "Fetch the file again, or keep its intact records with `tfrecord repair`"
 UNIT = "The offset counts uncompressed bytes"
 HEAD_SIZE = 512
 
-_UNPACK = "unpack it first"
+_ZIP, _TAR = ("a zip archive", "unpack it first"), ("a tar archive", "unpack it first")
 _SNAPPY = "Snappy data", "unpack it with the library that wrote it, or write it again with gzip"
 _LOOK_ALIKES = (
     (rb"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull`"),
@@ -27,8 +28,8 @@ _LOOK_ALIKES = (
         "a DALI text index file",
         "name the data file instead",
     ),
-    (rb"PK(\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
-    (rb"(?s).{257}ustar", "a tar archive", _UNPACK),
+    (rb"PK(\x03\x04|\x05\x06)", *_ZIP),
+    (rb"(?s).{257}ustar", *_TAR),
     (rb"PAR1", "a Parquet file", "read it with a Parquet library"),
     (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file", "read it with that library"),
     (rb"\x28\xb5\x2f\xfd", "zstd data", "unpack it with `zstd -d`"),
@@ -118,10 +119,14 @@ def damage_of(
 def _describe(path: str, flaw: _native.Flaw, scan: _native.ScanResult, head: bytes) -> Damage:
     where = (flaw.offset, flaw.end, flaw.record)
     size = flaw.end - flaw.offset
-    seems = look_alike(head) if flaw.offset == 0 and flaw.cause in ("length_crc", "cut_header") else None
+    seems = (
+        look_alike(head) if flaw.cause in ("length_crc", "cut_header") and not header_is_sound(head) else None
+    )
+    is_container = seems in (_ZIP, _TAR, _SNAPPY)  # which lets the records inside it show through
+    seems = seems if flaw.offset == 0 or is_container else None
     if flaw.cause == "bad_example":
         return Damage(path, "bad_example", *where, BAD_EXAMPLE)
-    if seems and (not scan.saw_header or seems == _SNAPPY):  # which lets some headers show through
+    if seems and (not scan.saw_header or is_container):
         return Damage(
             path, "not_tfrecord", *where, f"this is no TFRecord file. It looks like {seems[0]}: {seems[1]}"
         )

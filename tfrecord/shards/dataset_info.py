@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
-from tfrecord.base.urls import split_query
+from tfrecord.base.messages import printable
+from tfrecord.base.text import decode_text
+from tfrecord.base.urls import join
 from tfrecord.storage import Storage
 
 FILE_NAME = "dataset_info.json"
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-MAX_SHARDS = 1_000_000
+MAX_SHARDS = 1_000_000  # of all splits together
+MAX_NAME_LENGTH = 1024  # of a shard, as in object storage
+MAX_JSON_SIZE = 64 << 20
+
+_NUMBER = "\0"  # stands for a shard's number, since no name can hold it
 
 Result = TypeVar("Result")
 
@@ -28,6 +34,10 @@ class DatasetInfo(NamedTuple):
     file_format: str
     splits: dict[str, list[Shard]]  # both in the stored order
 
+    def lengths(self, folder: str, split: str) -> dict[str, int | None]:
+        """By the path of each shard."""
+        return {join(folder, shard.name): shard.records for shard in self.splits[split]}
+
 
 def read(folder: str, storage: Storage) -> DatasetInfo | None:
     """None if the file is another program's, such as Hugging Face's. A `ValueError` if it is malformed."""
@@ -35,18 +45,23 @@ def read(folder: str, storage: Storage) -> DatasetInfo | None:
 
 
 def path_in(folder: str, name: str) -> str:
-    """A folder's URL may end in a signature that holds for all its files."""
-    address, query = split_query(folder)
-    return os.path.join(address, name) + query
+    """`name` comes from a file, and must not lead out of the folder."""
+    return join(folder, _check_name(name))
 
 
 def read_json(path: str, storage: Storage, parse: Callable[[Any], Result]) -> Result:
     """`parse` need not check the structure: whatever it trips over is a `ValueError` that names the file."""
     with storage.open(path) as file:
+        if file.size > MAX_JSON_SIZE:
+            raise ValueError(
+                printable(f"{file.path} has {file.size:,} bytes, and at most {MAX_JSON_SIZE:,} are read")
+            )
+        text = decode_text(file.read(0, file.size), file.path)
         try:
-            return parse(json.loads(file.read(0, file.size)))
+            return parse(json.loads(text))
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-            raise ValueError(f"{file.path} is malformed ({type(error).__name__}: {error})") from None
+            problem = f"{file.path} is malformed ({type(error).__name__}: {error}); fetch it again"
+            raise ValueError(printable(problem)) from None
 
 
 def field(message: Mapping[str, Any], name: str) -> Any:
@@ -60,26 +75,39 @@ def _parse(stored: Any) -> DatasetInfo | None:
     name, file_format = stored["name"], field(stored, "file_format") or "tfrecord"
     if "tfrecord" in (field(stored, "alternative_file_formats") or ()):
         file_format = "tfrecord"
+    if (count := sum(map(_shard_count, stored["splits"]))) > MAX_SHARDS:
+        raise ValueError(f"it declares {count:,} shards, and at most {MAX_SHARDS:,} are read")
     splits = {str(split["name"]): _shards(split, name, file_format) for split in stored["splits"]}
     return DatasetInfo(name, file_format, splits)
+
+
+def _shard_count(split: Mapping[str, Any]) -> int:
+    return len(field(split, "shard_lengths") or ()) or max(0, int(field(split, "num_shards") or 0))
 
 
 def _shards(split: Mapping[str, Any], dataset: str, file_format: str) -> list[Shard]:
     lengths: list[int | None] = [int(each) for each in field(split, "shard_lengths") or ()]
     if any(length < 0 for length in filter(None, lengths)):
         raise ValueError("a shard has a negative length")
-    if not lengths:
-        shards = int(field(split, "num_shards") or 0)
-        if shards > MAX_SHARDS:
-            raise ValueError(f"a split has {shards} shards")
-        lengths = [None] * shards
+    lengths = lengths or [None] * _shard_count(split)
     template = field(split, "filepath_template") or DEFAULT_TEMPLATE
     count = f"{len(lengths):05}"
     values = {"DATASET": dataset, "SPLIT": split["name"], "FILEFORMAT": file_format, "NUM_SHARDS": count}
+    values |= {"SHARD_INDEX": _NUMBER, "SHARD_X_OF_Y": f"{_NUMBER}-of-{count}"}
+    if max(len(template), *map(len, values.values())) > MAX_NAME_LENGTH:
+        raise ValueError(f"a name has over {MAX_NAME_LENGTH} characters")
+    parts = re.sub(r"\{(.*?)\}", lambda variable: values[variable[1]], template).split(_NUMBER)
+    _check_name(count.join(parts))
+    if len(parts) == 1 and len(lengths) > 1:
+        raise ValueError(f"all shards of a split have the name {parts[0]!r}")
+    return [Shard(f"{number:0{len(count)}}".join(parts), records) for number, records in enumerate(lengths)]
 
-    def name_of(number: int) -> str:
-        index = f"{number:0{len(count)}}"
-        known = {**values, "SHARD_INDEX": index, "SHARD_X_OF_Y": f"{index}-of-{count}"}
-        return re.sub(r"\{(.*?)\}", lambda variable: known[variable[1]], template)
 
-    return [Shard(name_of(number), records) for number, records in enumerate(lengths)]
+def _check_name(name: str) -> str:
+    if len(name) > MAX_NAME_LENGTH:
+        raise ValueError(f"a name has over {MAX_NAME_LENGTH} characters")
+    # Servers take a backslash or an escaped dot for the real thing, and fsspec chains URLs with "::".
+    parts = re.split(r"[/\\]", unquote(name))
+    if not parts[0] or ".." in parts or any(mark in name for mark in ("::", "://", "\0")):
+        raise ValueError(f"the name {name!r} leads out of its folder")
+    return name

@@ -6,13 +6,18 @@ No rule may be as broad as Hadoop's "starts with an underscore", since real shar
 from __future__ import annotations
 
 import re
+import zlib
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from tfrecord.base.urls import address_of
 from tfrecord.format.framing import HEADER_SIZE, header_is_sound
 from tfrecord.storage import Storage
 
 INDEX_SUFFIXES = (".tfidx", ".idx")
 
+_HEAD_SIZE = 4 << 10  # room for a gzip header with a long name, and for the first block's tables
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _SIDE_SUFFIXES = (*INDEX_SUFFIXES, ".json", ".txt", ".md", ".crc", "_$folder$")
 _SIDE_NAME = re.compile(
     r"\..*|_SUCCESS|_FAILURE|_(started|committed)_(vacuum)?\d+|_(common_)?metadata"
@@ -28,15 +33,18 @@ _SIDE_FOLDER = re.compile(
 _DOUBTFUL_NAME = re.compile(
     r"(?-i:(LICEN[CS]E|COPYING|NOTICE|README|CITATION|CHANGELOG|MANIFEST|_SUCCESS)[-_.].*)"
     r"|licen[cs]e|readme|changelog|checksums|_?manifest|thumbs\.db"
-    r"|.*\.(csv|tsv|jsonl|ya?ml|toml|ini|cfg|xml|pbtxt|textproto|proto|html?|rst|pdf|bib|log"
-    r"|py|sh|ipynb|png|jpe?g|npy|pkl|md5|sha\d+|dvc|lock|success|done|index|tfindex|vocab|aria2)",
+    r"|.*\.(csv|tsv|jsonl?|txt|ya?ml|toml|ini|cfg|xml|pbtxt|textproto|proto|html?|rst|pdf|bib|log"
+    r"|py|sh|ipynb|png|jpe?g|gif|svg|tiff?|mp4|wav|np[yz]|pkl|pickle|labels|parquet|arrow|feather|avro|orc"
+    r"|h5|hdf5|pth?|safetensors|sqlite|xlsx?|tar|tgz|zip|7z|(array_record|riegeli)(-\d+-of-\d+)?"
+    r"|md5|sha\d+|dvc|lock|success|done|index|tfindex|vocab|aria2)(\.(gz|bz2|xz|zst))?",
     re.DOTALL | re.IGNORECASE,
 )
+_ARCHIVE = re.compile(r".*\.(tar(\.\w+)?|tgz|zip|7z)", re.DOTALL | re.IGNORECASE)
 _UNFINISHED = re.compile(r"(.+?)(\._COPYING_|_\.gstmp|\.tmp|\.part|\.partial|\.crdownload)", re.DOTALL)
 
 
 def name_of(path: str) -> str:
-    return path.rstrip("/").rpartition("/")[2]
+    return address_of(path).rstrip("/").rpartition("/")[2]
 
 
 def looks_like_data(path: str) -> bool:
@@ -45,6 +53,10 @@ def looks_like_data(path: str) -> bool:
 
 def is_doubtful(path: str) -> bool:
     return _DOUBTFUL_NAME.fullmatch(name_of(path)) is not None
+
+
+def is_archive(path: str) -> bool:
+    return _ARCHIVE.fullmatch(name_of(path)) is not None
 
 
 def is_side_folder(path: str) -> bool:
@@ -73,10 +85,14 @@ def candidates(files: list[str]) -> set[str]:
 def starts_like_data(path: str, storage: Storage) -> bool:
     try:
         with storage.open(path) as file:
-            head = file.read(0, HEADER_SIZE)
+            head = file.read(0, _HEAD_SIZE)
     except (FileNotFoundError, PermissionError):
         return False
-    return header_is_sound(head) or head.startswith((b"\x1f\x8b", b"x\x01", b"x^", b"x\x9c", b"x\xda"))
+    with suppress(zlib.error):
+        return header_is_sound(head) or header_is_sound(
+            zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head, HEADER_SIZE)
+        )
+    return False
 
 
 def _is_side_file(path: str) -> bool:

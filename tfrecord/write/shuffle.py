@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Integers, offsets_of
-from tfrecord.read.chunks import READ_SIZE, Chunk, gathered, sound_chunks
+from tfrecord.scan.forward import READ_SIZE, Chunk, Stop, read_sound
 from tfrecord.storage.local import write_all
 from tfrecord.storage.streams import Source
 
@@ -44,17 +44,20 @@ class Bucket(Source):
             with self._explaining():
                 write_all(self._file, piece)
         self.size += chunk.size
-        self.records += chunk.records
+        self.records += chunk.count
 
     def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
         for start in range(offset, offset + size, READ_SIZE):
             yield memoryview(os.pread(self._file.fileno(), min(READ_SIZE, offset + size - start), start))
 
-    def drained(self) -> Iterator[Chunk]:
+    def drain(self) -> Iterator[Chunk]:
         """Its room on the disk is free once they have been taken."""
         message = "The shuffle's temporary records came back damaged, so this storage is failing"
         with self._file:
-            yield from sound_chunks(self, failure=lambda _: OSError(errno.EIO, message, self._folder))
+            for chunk in read_sound(self._folder, self, whole=False):
+                if isinstance(chunk, Stop):
+                    raise OSError(errno.EIO, message, self._folder)
+                yield chunk
 
     def close(self) -> None:
         self._file.close()
@@ -68,7 +71,7 @@ class Bucket(Source):
             raise OSError(error.errno, message, self._folder) from None
 
 
-def shuffled(
+def shuffle_chunks(
     chunks: Iterable[Chunk], records: int, size: int, seed: np.random.SeedSequence, folder: str
 ) -> Iterator[Chunk]:
     """`chunks` hold so many records, in at most so many bytes."""
@@ -77,53 +80,49 @@ def shuffled(
         yield from chunks
         return
     if size + records * OVERHEAD <= MAX_IN_MEMORY:
-        data, bounds = _loaded(chunks, records, size)
-        yield from _picked(data, bounds, random.random_raw(records).argsort(kind="stable"))
+        yield from _pick(_load(chunks, records, size), random.random_raw(records).argsort(kind="stable"))
         return
     buckets = defaultdict[int, Bucket](lambda: Bucket(folder))
     try:
         for chunk in chunks:
-            for number, part in _divided(
-                chunk, (random.random_raw(chunk.records) % BUCKETS).astype(np.uint8)
-            ):
+            for number, part in _divide(chunk, (random.random_raw(chunk.count) % BUCKETS).astype(np.uint8)):
                 buckets[number].append(part)
         for number, own_seed in enumerate(seed.spawn(BUCKETS)):
             if bucket := buckets.get(number):
-                yield from shuffled(bucket.drained(), bucket.records, bucket.size, own_seed, folder)
+                yield from shuffle_chunks(bucket.drain(), bucket.records, bucket.size, own_seed, folder)
     finally:
         for bucket in buckets.values():
             bucket.close()
 
 
-def _loaded(chunks: Iterable[Chunk], records: int, size: int) -> tuple[memoryview, Integers]:
+def _load(chunks: Iterable[Chunk], records: int, size: int) -> Chunk:
     data, bounds = np.empty(size, np.uint8).data, np.empty(records + 1, np.int64)
     record = offset = 0
     for chunk in chunks:
-        bounds[record : record + chunk.records] = chunk.bounds[:-1] + offset
-        record += chunk.records
+        bounds[record : record + chunk.count] = chunk.bounds[:-1] + offset
+        record += chunk.count
         for piece in chunk.pieces:
             data[offset : offset + len(piece)] = piece
             offset += len(piece)
     bounds[records] = offset
-    return data, bounds
+    return Chunk(bounds, [data])
 
 
-def _picked(data: memoryview, bounds: Integers, order: Integers) -> Iterator[Chunk]:
-    """Copies, so that no chunk keeps `data` alive."""
-    ends = np.diff(bounds)[order].cumsum()
+def _pick(loaded: Chunk, order: Integers) -> Iterator[Chunk]:
+    """Copies, so that no chunk keeps all the records alive."""
+    ends = np.diff(loaded.bounds)[order].cumsum()
     first = 0
     while first < len(order):
         taken = ends[first - 1] if first else 0
         end = max(first + 1, int(ends.searchsorted(taken + READ_SIZE, "right")))
-        yield gathered(data, bounds, order[first:end])
+        yield loaded.take(order[first:end])
         first = end
 
 
-def _divided(chunk: Chunk, numbers: NDArray[np.uint8]) -> Iterator[tuple[int, Chunk]]:
+def _divide(chunk: Chunk, numbers: NDArray[np.uint8]) -> Iterator[tuple[int, Chunk]]:
     """The records that have each number, in their order."""
-    if chunk.records > 1:
-        (data,) = chunk.pieces
-        chunk = gathered(data, chunk.bounds, numbers.argsort(kind="stable"))
+    if chunk.count > 1:
+        chunk = chunk.take(numbers.argsort(kind="stable"))
     present, counts = np.unique(numbers, return_counts=True)
     for number, (first, end) in zip(present.tolist(), pairwise(offsets_of(counts).tolist()), strict=True):
         yield number, chunk.part(first, end)

@@ -11,9 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrecord.base.urls import without_secrets
-from tfrecord.cli.console import CLEAN, plural
-from tfrecord.cli.jobs import Outcome
+from tfrecord.base.messages import plural
 from tfrecord.inspection.payloads import IMAGE_FORMATS
 from tfrecord.inspection.sample import Half, Sample
 from tfrecord.inspection.seen import Origin, Seen, Strings
@@ -22,6 +20,7 @@ from tfrecord.inspection.suggestions import Suggestions, suggest
 from tfrecord.inspection.tfds_folder import TfdsFolder
 from tfrecord.schema.tfds.connectors import read_class_names
 from tfrecord.storage import Storage
+from tfrecord.survey import Outcome
 
 _PAYLOADS = {"example": "Examples", "sequence_example": "SequenceExamples", "other": "not Examples"}
 _DTYPES_OF_SIZE = {2: "float16, int16 or uint16", 4: "float32 or int32", 8: "float64 or int64"}
@@ -85,12 +84,12 @@ class Findings:
     faulty: list[Outcome] = field(default_factory=list)
 
     def add(self, outcome: Outcome, sample: Sample, amounts: Counter[str]) -> None:
-        self.first_ids.setdefault(without_secrets(outcome.report.path), self.sample.population)
+        self.first_ids.setdefault(outcome.report.path, self.sample.population)
         self.sample.merge(sample)
         self.files += 1
         self.amounts += amounts + Counter(records=outcome.report.records)
-        self.codecs |= set() if outcome.error else {outcome.report.compression}
-        self.faulty += [] if outcome.status == CLEAN else [outcome]
+        self.codecs |= set() if outcome.product is None else {outcome.report.compression}
+        self.faulty += [] if outcome.ok else [outcome]
 
     def split_of(self, path: str) -> str | None:
         return self._start_of(path)[0]
@@ -100,7 +99,7 @@ class Findings:
         split, first = self._start_of(origin.path)
         if first is not None:
             return f"{split}[{first + origin.record}]"
-        return f"id {self.first_ids[without_secrets(origin.path)] + origin.record}"
+        return f"id {self.first_ids[origin.path] + origin.record}"
 
     def summary(self) -> Iterator[str]:
         amounts, sample = self.amounts, self.sample
@@ -132,7 +131,7 @@ class Findings:
 
     def source(self) -> Iterator[str]:
         """Python that makes the suggested specs."""
-        folder = without_secrets(self.folder.path) if self.folder else ""
+        folder = self.folder.path if self.folder else ""
         yield "features = {"
         for name, spec in self.suggestions.specs.items():
             is_exported = type(spec).__module__ == "tfrecord"
@@ -155,7 +154,7 @@ class Findings:
         return named | {f"{name}/ragged_flat_values": names for name, names in named.items()}
 
     def _start_of(self, path: str) -> tuple[str | None, int | None]:
-        return self.folder.starts.get(without_secrets(path), (None, None)) if self.folder else (None, None)
+        return self.folder.starts.get(path, (None, None)) if self.folder else (None, None)
 
     def _key(self, half: Half, name: str) -> Key:
         seen = half.keys[name]
@@ -177,7 +176,7 @@ class Findings:
             yield (
                 f"{strings.non_images:,} of {strings.contents.total():,} sampled values "
                 f"{'is' if strings.non_images == 1 else 'are'} no image, first in {self.id_of(first)} "
-                f"(record {first.record} of {without_secrets(first.path)})"
+                f"(record {first.record} of {first.path})"
             )
         layout = None if self.folder and self.folder.leaves else self.sample.raw_layout(half, name)
         if layout and layout[1] in _DTYPES_OF_SIZE:
@@ -205,7 +204,7 @@ def amount(extent: Extent, noun: str) -> str:
     return f"{extent} {noun}{'' if extent.only == 1 else 's'}"
 
 
-def shown(text: str, max_characters: int) -> str:
+def shorten(text: str, max_characters: int) -> str:
     return text if len(text) <= max_characters else text[: max_characters - 3] + "..."
 
 

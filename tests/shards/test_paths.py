@@ -2,6 +2,7 @@ import bz2
 import gzip
 import io
 import os
+import re
 import tarfile
 import zipfile
 from pathlib import Path
@@ -27,8 +28,11 @@ def tree(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("paths", "expected"),
     [
-        ("set", ["set/a", "set/b"]),
-        ("set/*", ["set/a", "set/b"]),
+        ("set/deep", ["set/deep/c"]),
+        ("set/?", ["set/a", "set/b"]),
+        ("set/{b,deep,a*}", ["set/b", "set/deep/c", "set/a"]),
+        ("train-{00002..00000}-of-00003", ["2", "1", "0"]),
+        ("train-0000{0..1}-of-*", ["0", "1"]),
         ("set/**", ["set/a", "set/b", "set/deep/c"]),
         (["set/b", "set/deep", "set/a", "set/b"], ["set/b", "set/deep/c", "set/a", "set/b"]),
         ("set/info.json", ["side"]),
@@ -42,7 +46,9 @@ def test_forms(paths, expected):
     assert [payload.decode() for payload in tfrecord.Dataset(paths)] == expected
 
 
-@pytest.mark.parametrize("paths", ["", "absent", "absent*", "set/*.json", "train@4", ["set", "absent"]])
+@pytest.mark.parametrize(
+    "paths", ["", "absent", "absent*", "set/*.json", "train@4", ["set/a", "absent"], "x{1..3}"]
+)
 def test_nothing_found_is_an_error(paths):
     with pytest.raises(FileNotFoundError):
         tfrecord.Dataset(paths)
@@ -65,6 +71,9 @@ def read(paths):
     return [payload.decode() for payload in tfrecord.Dataset(paths)]
 
 
+OTHER_FORMATS = ["0.parquet", "a.index.npz", "a.labels", "a.array_record-00000-of-00001", "all.tar"]
+
+
 def test_what_other_programs_leave_beside_the_data_is_left_out(cli):
     data = ["--.tfrecord", "_a.tfrecord", "__.tfrecord", "a", "b.part", "license_plates", "named.csv"]
     side = [
@@ -79,8 +88,11 @@ def test_what_other_programs_leave_beside_the_data_is_left_out(cli):
     ]
     tree_of(*(f"d/{name}" for name in [*data, *side, "_temporary/0/a", "a.tfidx"]))
     files.write("d/packed.log", [b"d/packed.log"], gzip.compress)
-    for name in (texts := ["labels.csv", "label_map.pbtxt", "README.rst", "LICENSE-MIT", "a.md5"]):
+    for name in (
+        texts := ["labels.csv", "label_map.pbtxt", "README.rst", "LICENSE-MIT", "a.md5", *OTHER_FORMATS]
+    ):
         Path("d", name).write_text("some text, which is no record\n")
+    texts.append(files.write("d/table.csv.gz", [], lambda _: gzip.compress(b"a,b\n" * 9))[2:])
     for paths in ("d", "d/*", "d/**"):
         assert read(paths) == [f"d/{name}" for name in sorted([*data, "packed.log"])]
     ran = cli("count", "d")
@@ -92,8 +104,8 @@ def test_what_other_programs_leave_beside_the_data_is_left_out(cli):
 
 
 def test_spec_files_are_the_data_where_there_is_no_other():
-    tree_of("d/test.spec", "d/train.spec")
-    assert read("d") == ["d/test.spec", "d/train.spec"]
+    tree_of("d/a.spec", "d/b.spec")
+    assert read("d") == ["d/a.spec", "d/b.spec"]
 
 
 @pytest.mark.parametrize("folder", ["_temporary", "beam-temp-a-1f", "1.0.0.incompleteAB12", "__MACOSX"])
@@ -103,13 +115,15 @@ def test_a_glob_enters_a_work_folder_only_by_name(folder):
     assert read(f"d/{folder}/**") == read(f"*/{folder[:4]}*/0/a") == [f"d/{folder}/0/a"]
 
 
-@pytest.mark.parametrize(("paths", "glob"), [("d[1]", "d[[]1]/**"), ("d*/*", "d*/*/**")])
-def test_data_in_subfolders_is_not_passed_over_in_silence(paths, glob, caplog, cli):
+@pytest.mark.parametrize(("paths", "glob"), [("d[1]", "d[[]1]/**"), ("d*/*", "d*/**")])
+def test_data_in_subfolders_is_not_passed_over(paths, glob, caplog, cli):
     tree_of("d[1]/a", "d[1]/_temporary/b", "d[1]/indexes/a.tfidx")
+    Path("d[1]/indexes/no-data").write_text("a name says little")
     assert (read(paths), caplog.text) == (["d[1]/a"], "")
+    os.remove("d[1]/indexes/no-data")
     tree_of("d[1]/year=1/day=2/b")
-    assert read(paths) == ["d[1]/a"]
-    assert f"'{glob}'" in caplog.text
+    with pytest.raises(ValueError, match=re.escape(f"'{glob}'")):
+        read(paths)
     assert f"'{glob}'" in cli("validate", paths).err
     assert "d[1]/year=1/day=2/b" in read(glob)
 
@@ -134,7 +148,7 @@ def test_a_name_with_an_at_sign_is_still_a_name_or_a_glob():
     assert read("d/*@2x.tfr") == ["d/a@2x.tfr", "d/b@2x.tfr"]
 
 
-@pytest.mark.parametrize("pattern", ["d", "d/", "d/*", "d/**", "d/*/c", "d/link*"])
+@pytest.mark.parametrize("pattern", ["d/to*", "d/**", "d/*/c", "d/link*", "d/link-to-a-folder/"])
 def test_a_file_url_finds_what_the_path_finds(pattern, tmp_path):
     tree_of("d/real", "d/.hidden/c")
     os.symlink("../set/a", "d/to-a-file")
@@ -144,32 +158,41 @@ def test_a_file_url_finds_what_the_path_finds(pattern, tmp_path):
 
 
 def test_a_dangling_link_is_reported(tmp_path):
-    os.symlink("nowhere", "set/dangling")
-    for paths in ("set", f"file://{tmp_path}/set"):
+    os.symlink("nowhere", "set/deep/dangling")
+    for paths in ("set/deep", f"file://{tmp_path}/set/deep"):
         with pytest.raises(FileNotFoundError, match="dangling"):
             tfrecord.Dataset(paths)
 
 
-def test_a_gap_in_a_folders_set_is_a_warning(tmp_path, caplog):
-    (tmp_path / "train-00001-of-00003").unlink()
-    assert len(tfrecord.Dataset(".")) == 4
-    assert "train-00001-of-00003 is missing" in caplog.text
+def test_a_folder_of_archives_is_to_be_unpacked():
+    os.mkdir("d")
+    Path("d/all.tar").write_bytes(archive("tar"))
+    for paths in ("d", "d/*"):
+        with pytest.raises(FileNotFoundError, match=r"unpack d/all\.tar"):
+            read(paths)
+
+
+def test_braces_cannot_stand_for_too_many_names():
+    with pytest.raises(ValueError, match="more than 9,999,999 names"):
+        read("a{0..99999}-{0..99999}")
 
 
 def test_relative_paths_outlive_a_change_of_folder(monkeypatch):
-    ds = tfrecord.Dataset("set")
+    ds = tfrecord.Dataset("set/?")
     monkeypatch.chdir("set/deep")
     assert (ds[1], ds.locate(1).path) == (b"set/b", "set/b")
 
 
 def archive(kind):
-    stored = io.BytesIO()
+    stored, records = io.BytesIO(), files.framed([b"a", b"b"])
     if kind == "zip":
         with zipfile.ZipFile(stored, "w") as opened:
-            opened.writestr("name", "content")
+            opened.writestr("name", records)
     else:
         with tarfile.open(fileobj=stored, mode="w") as opened:
-            opened.addfile(tarfile.TarInfo("name"))
+            member = tarfile.TarInfo("name")
+            member.size = len(records)
+            opened.addfile(member, io.BytesIO(records))
     return stored.getvalue()
 
 
@@ -197,13 +220,16 @@ def archive(kind):
 )
 def test_another_format_is_named(tmp_path, content, name):
     (tmp_path / "data").write_bytes(content)
-    (damage,) = tfrecord.validate("data").damage
-    assert (damage.kind, damage.offset) == ("not_tfrecord", 0)
-    assert name in damage.message
+    damage = tfrecord.validate("data").damage
+    assert (damage[0].offset, len(damage)) == (
+        0,
+        1 + (name in ("zip", "tar")),
+    )  # before and after the records
+    assert all(each.kind == "not_tfrecord" and name in each.message for each in damage)
 
 
 def test_shards_may_each_carry_a_hash(tmp_path, cli):
     for number in (0, 1, 3):
-        files.write(f"set/part-0000{number}-of-00004-{number}af.tfrecord", [])
-    missing = [line["path"] for line in cli("validate", "--json", "set").lines if not line["ok"]]
-    assert missing == ["set/part-00002-of-00004*.tfrecord"]
+        files.write(f"set/deep/part-0000{number}-of-00004-{number}af.tfrecord", [])
+    missing = [line["path"] for line in cli("validate", "--json", "set/deep").lines if not line["ok"]]
+    assert missing == ["set/deep/part-00002-of-00004*.tfrecord"]

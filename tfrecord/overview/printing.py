@@ -1,65 +1,23 @@
-"""`tfrecord inspect`."""
+"""What `inspect` has found, as text for a terminal and as JSON."""
 
 from __future__ import annotations
 
-from argparse import Namespace
+import unicodedata
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrecord.cli.console import Console
-from tfrecord.cli.inspect_findings import Findings, Key, plain_number, shown
-from tfrecord.cli.jobs import Job, Outcome
-from tfrecord.cli.survey import Survey
-from tfrecord.inspection.sample import Half, Sample, sample_file
-from tfrecord.inspection.seen import Detail, Seen
-from tfrecord.inspection.tfds_folder import tfds_folder_of
-from tfrecord.scan.scanner import ScanOptions
-from tfrecord.storage import Storage
-from tfrecord.validation import report_of, with_more
+from tfrecord.base.messages import printable
+from tfrecord.inspection.sample import Half, Sample
+from tfrecord.inspection.seen import Seen
+from tfrecord.overview.findings import Findings, Key, plain_number, shorten
 
 COMMONEST_IN_TEXT, COMMONEST_IN_JSON = 3, 10
 MAX_CHARACTERS = 24  # of one value in the table
 
 
-@dataclass(frozen=True)
-class Inspect(Job):
-    storage: Storage
-    files: int
-    detail: Detail
-
-    def run(self, path: str, options: ScanOptions) -> Outcome:
-        index, sample = sample_file(path, self.files, self.storage, options, self.detail)
-        report = replace(report_of(index), records=index.intact - len(sample.damage))
-        report = with_more(report, sample.damage, len(sample.damage))
-        amounts = Counter(stored=index.stored_size, data=index.data_size)
-        return Outcome(report, product=(sample, amounts))
-
-
-def run(options: Namespace, console: Console) -> int:
-    survey = Survey(options, console)
-    detail = Detail.STATISTICS if options.html is None else Detail.PICTURES
-    if options.html is not None:
-        from tfrecord.cli import inspect_page
-
-        inspect_page.check_target(options.html, survey.storage)
-    findings = Findings(Sample(detail), tfds_folder_of(survey.files, survey.storage), survey.storage)
-    for outcome in survey.run(Inspect(survey.storage, len(survey.files), detail)):
-        sample, amounts = outcome.product or (Sample(detail), Counter())
-        findings.add(outcome, sample, amounts)
-        more = _as_json(sample, amounts, findings.split_of(outcome.report.path)) if options.json else None
-        survey.report(outcome, more, quiet=True)
-    if findings.codecs and not options.json:
-        for line in _as_text(findings):
-            console.say(line)
-    if findings.codecs and options.html is not None:
-        inspect_page.write(options.html, options.paths or survey.files, findings, survey.storage)
-    return survey.status
-
-
-def _as_json(sample: Sample, amounts: Counter[str], split: str | None) -> dict[str, Any]:
+def as_json(sample: Sample, amounts: Counter[str], split: str | None) -> dict[str, Any]:
     def layout(seen: Seen) -> dict[str, Any]:
         return {
             "kinds": sorted(seen.kinds),
@@ -101,7 +59,7 @@ def _statistics(seen: Seen) -> dict[str, Any]:
     }
 
 
-def _as_text(findings: Findings) -> Iterator[str]:
+def as_text(findings: Findings) -> Iterator[str]:
     yield from findings.summary()
     if findings.sample.payload is None:
         return
@@ -119,13 +77,23 @@ def _as_text(findings: Findings) -> Iterator[str]:
 
 def _commonest(key: Key) -> str:
     return ", ".join(
-        f"{shown(value, MAX_CHARACTERS)} ({count})" for value, count, _ in key.commonest(COMMONEST_IN_TEXT)
+        f"{shorten(value, MAX_CHARACTERS)} ({count})" for value, count, _ in key.commonest(COMMONEST_IN_TEXT)
     )
 
 
 def _table(head: tuple[str, ...], rows: list[Any]) -> Iterator[str]:
     if rows:
-        columns = [column for column in zip(head, *rows, strict=True) if any(column[1:])]
-        widths = [max(map(len, column)) for column in columns]
+        columns = [
+            list(map(printable, column)) for column in zip(head, *rows, strict=True) if any(column[1:])
+        ]
+        widths = [max(map(_width, column)) for column in columns]
         yield ""
-        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
+        for row in zip(*columns, strict=True):
+            cells = (text + " " * (width - _width(text)) for text, width in zip(row, widths, strict=True))
+            yield "  ".join(cells).rstrip()
+
+
+def _width(text: str) -> int:
+    """In a terminal, a Chinese character takes two cells, and a combining accent none."""
+    spacing = (char for char in text if unicodedata.category(char) not in ("Mn", "Me"))
+    return sum(1 + (unicodedata.east_asian_width(char) in ("W", "F")) for char in spacing)

@@ -1,4 +1,4 @@
-"""`tfrecord inspect --html`: one page that loads nothing else, and has no script."""
+"""What `inspect` has found, as one page that loads nothing else, and has no script."""
 
 from __future__ import annotations
 
@@ -12,12 +12,11 @@ from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
-from tfrecord.base.messages import printable, some_of
-from tfrecord.base.urls import redacted, without_secrets
-from tfrecord.cli.inspect_findings import Findings, Key, amount, number_text, shown
-from tfrecord.cli.inspect_thumbnails import thumbnail
+from tfrecord.base.messages import describe_error, printable
 from tfrecord.inspection.pictures import MAX_LABELS, Picture
 from tfrecord.inspection.statistics import Distribution
+from tfrecord.overview.findings import Findings, Key, amount, number_text, shorten
+from tfrecord.overview.thumbnails import thumbnail
 from tfrecord.storage import Storage, is_url
 
 DOCTYPE = "<!doctype html>"
@@ -27,20 +26,25 @@ BINS, MAX_BARS, MAX_CAPTIONS, MAX_FAULTS = 32, 10, 2, 10
 _LABEL = re.compile(r"label|class|categor|caption|target", re.IGNORECASE)
 
 
-def check_target(path: str, storage: Storage) -> None:
+def check_page_name(path: str, storage: Storage) -> None:
     """In `inspect --html data/*`, the shell puts a data file in the page's place."""
     if is_url(path) or os.path.isfile(path):
         with suppress(FileNotFoundError), storage.open(path) as file:
             if file.read(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html")) or not file.size:
                 return
-            message = "This file is no page, so it is not overwritten; give --html a name such as data.html"
+            message = "This file is no page, so it is not overwritten; give the page a name such as data.html"
             raise FileExistsError(errno.EEXIST, message, file.path)
 
 
-def write(path: str, given: list[str], findings: Findings, storage: Storage) -> None:
-    title = some_of([without_secrets(each) for each in given], 1)
+def in_frame(page: str) -> str:
+    """For a notebook, whose own style and policy the page must not change."""
+    frame = Element("iframe", srcdoc=page, sandbox="", style="width:100%;height:40em;border:0")
+    return tostring(frame, "unicode", short_empty_elements=False)
+
+
+def render(title: str, findings: Findings) -> str:
     style = Element("style")
-    style.text = resources.files("tfrecord.cli").joinpath("inspect_page.css").read_text()
+    style.text = resources.files("tfrecord.overview").joinpath("page.css").read_text()
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -51,8 +55,7 @@ def write(path: str, given: list[str], findings: Findings, storage: Storage) -> 
         style,
     )
     page = tag("html", head, tag("body", tag("h1", title), *_sections(findings)), lang="en")
-    with storage.create(path) as output:
-        output.write((DOCTYPE + tostring(page, "unicode", method="html")).encode())
+    return DOCTYPE + tostring(page, "unicode", method="html")
 
 
 def tag(element_name: str, /, *content: Element | str, **attributes: str) -> Element:
@@ -73,7 +76,8 @@ def tag(element_name: str, /, *content: Element | str, **attributes: str) -> Ele
 def _sections(findings: Findings) -> Iterator[Element]:
     yield from (tag("p", line[0].upper() + line[1:] + ".", class_="summary") for line in findings.summary())
     for outcome in findings.faulty[:MAX_FAULTS]:
-        yield tag("p", redacted(outcome.error or str(outcome.report.damage[0])), class_="caution")
+        fault = describe_error(outcome.error) if outcome.error else str(outcome.report.damage[0])
+        yield tag("p", fault, class_="caution")
     if len(findings.faulty) > MAX_FAULTS:
         yield tag("p", f"{len(findings.faulty) - MAX_FAULTS:,} more files are not clean.", class_="caution")
     if findings.sample.payload is None:
@@ -82,7 +86,7 @@ def _sections(findings: Findings) -> Iterator[Element]:
     yield from (tag("p", f"{key.name}: {text}.", class_="caution") for key in keys for text in key.cautions)
     if pictures := list(findings.sample.pictures.by_rank.values()):
         order = {path: number for number, path in enumerate(findings.first_ids)}
-        pictures.sort(key=lambda each: (order[without_secrets(each.origin.path)], each.origin.record))
+        pictures.sort(key=lambda each: (order[each.origin.path], each.origin.record))
         labels = _label_keys(keys)
         yield tag("h2", "Sample images")
         yield tag("div", *(_figure(each, labels, findings) for each in pictures), class_="sheet")
@@ -118,7 +122,7 @@ def _figure(picture: Picture, labels: list[Key], findings: Findings) -> Element:
         if isinstance(values[0], int) and not label.class_names:
             text = f"{label.name.rpartition('/')[2]} {text}"
         captions.append(tag("div", text, title=f"{label.name}: {text}"))
-    place = f"record {picture.origin.record} of {without_secrets(picture.origin.path)}"
+    place = f"record {picture.origin.record} of {picture.origin.path}"
     caption = tag(
         "figcaption", *captions, tag("div", findings.id_of(picture.origin), title=place, class_="id")
     )
@@ -139,7 +143,7 @@ def _card(key: Key) -> Element:
         rows = [
             tag(
                 "tr",
-                tag("th", shown(value, 80), title=value),
+                tag("th", shorten(value, 80), title=value),
                 tag("td", tag("div", style=f"width:{share:.1%}")),
                 tag("td", times),
             )
@@ -153,7 +157,7 @@ def _card(key: Key) -> Element:
     elif seen.string_sizes.bounds:
         if seen.strings.are_text and seen.words.counts:
             example = repr(max(seen.words.counts, key=len).decode())
-            parts.append(tag("p", f"such as {shown(example, 100)}", class_="facts"))
+            parts.append(tag("p", f"such as {shorten(example, 100)}", class_="facts"))
         parts += _histogram(seen.sizes.summary(), " bytes")
     return tag("section", *parts)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -38,13 +39,11 @@ def missing(cli, paths):
 
 
 @pytest.mark.parametrize("paths", ["d", "d/*", "**", "d/*.tfrecord-*"])
-def test_joining_splits_is_a_warning_that_names_them_and_a_way_to_read_one(paths, caplog, cli):
-    assert len(tfrecord.Dataset(paths)) == 6
-    assert "splits train, test" in caplog.text
-    assert "splits train, test" in cli("count", paths).err
-    one = caplog.text.split("'")[1]
-    caplog.clear()
-    assert (len(tfrecord.Dataset(one)), caplog.text) == (5, "")
+def test_joining_splits_is_refused_with_a_way_to_read_one(paths, cli):
+    with pytest.raises(ValueError, match="splits train, test") as refusal:
+        tfrecord.Dataset(paths)
+    assert len(tfrecord.Dataset(shlex.split(str(refusal.value))[-1])) == 5
+    assert cli("count", paths).status == 0
 
 
 @pytest.mark.parametrize("paths", ["d", "d/x-train*", "d/x-train.tfrecord@2"])
@@ -53,13 +52,40 @@ def test_a_shard_that_was_cut_between_records(paths, cli):
     files.write(TRAIN[0], [b"a", b"b"])
     assert missing(cli, paths) == [TRAIN[0]]
     assert "holds 2 records, and dataset_info.json says 3" in tfrecord.validate(paths).damage[0].message
-    assert tfrecord.validate(TRAIN[0]).ok
+    assert missing(cli, TRAIN[0]) == [TRAIN[0]]
 
 
 def test_an_absent_split_and_an_absent_shard(cli):
     os.remove(TEST)
     os.remove(TRAIN[1])
-    assert missing(cli, "d") == [TEST, TRAIN[1]]
+    assert missing(cli, "d") == [TRAIN[1], TEST]
+
+
+def test_a_folder_with_only_one_of_its_splits_opens(cli):
+    os.remove(TEST)
+    assert (len(tfrecord.Dataset("d")), missing(cli, "d")) == (5, [TEST])
+
+
+def test_a_folder_with_none_of_its_shards_is_not_whole(cli):
+    declare(name="renamed")
+    assert len(missing(cli, "d")) == 3
+    assert missing(cli, "d/x-*") == []
+
+
+@pytest.mark.parametrize(
+    "template", ["../a", "/etc/a", "b/../../a", "%2e%2e/a", "..\\a", "file://a", "a::b", "{SPLIT}/a"]
+)
+def test_a_name_cannot_lead_out_of_the_folder(template):
+    declare(splits=[{"name": "..", "shardLengths": ["1"], "filepathTemplate": template}])
+    with pytest.raises(ValueError, match="leads out of its folder"):
+        tfrecord.tfds.load("d", "all", features={})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_any_usual_encoding_is_read(encoding):
+    expected, path = dataset_info.read("d", Storage()), Path("d/dataset_info.json")
+    path.write_text(path.read_text() + "\r\n", encoding)
+    assert dataset_info.read("d", Storage()) == expected
 
 
 def test_templates_and_older_forms():
@@ -75,10 +101,9 @@ def test_templates_and_older_forms():
     }
 
 
-@pytest.mark.parametrize("info", [{"splits": {"train": {"num_examples": 9}}}, {"name": "renamed"}])
-def test_the_file_of_another_program_or_of_other_shards_is_ignored(info, cli, caplog):
-    declare(**info)
-    assert (missing(cli, "d"), len(tfrecord.Dataset("d")), caplog.text) == ([], 6, "")
+def test_the_file_of_another_program_is_ignored(cli):
+    declare(splits={"train": {"num_examples": 9}})
+    assert (missing(cli, "d"), len(tfrecord.Dataset("d/*train*"))) == ([], 5)
 
 
 @pytest.mark.parametrize(
@@ -88,13 +113,15 @@ def test_the_file_of_another_program_or_of_other_shards_is_ignored(info, cli, ca
         '{"name": "x", "splits": [7]}',
         "[" * 5000,
         '{"name": "x", "splits": [{"name": "a", "numShards": 1e15}]}',
+        json.dumps({"name": "x", "splits": [{"name": f"s{n}", "numShards": 900_000} for n in range(20)]}),
     ],
-    ids=["cut", "type", "deep", "huge"],
+    ids=["cut", "type", "deep", "huge", "huge in all"],
 )
-def test_a_malformed_file_is_a_warning(text, caplog):
+def test_a_malformed_file_is_refused_unless_the_shards_are_named(text):
     Path("d/dataset_info.json").write_text(text)
-    assert tfrecord.validate("d").records == 6
-    assert "d/dataset_info.json is malformed" in caplog.text
+    with pytest.raises(ValueError, match=r"d/dataset_info\.json is malformed"):
+        tfrecord.validate("d")
+    assert tfrecord.validate(TRAIN).records == 5
 
 
 def test_validating_imports_nothing_heavy():

@@ -1,9 +1,8 @@
-"""`validate --images`: decodes the images of one file's intact records."""
+"""Decodes the images of one file's intact records."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from os import fsencode
 
 from tfrecord import _native
@@ -12,14 +11,13 @@ from tfrecord.base.workers import in_order, stop_if_cancelled
 from tfrecord.decode.explain import KINDS
 from tfrecord.errors import Damage
 from tfrecord.inspection.image_faults import check_pillow, image_fault
-from tfrecord.read.forward import Record, records_of_file
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.findings import with_unit
+from tfrecord.scan.forward import Record, read_forward
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
 from tfrecord.storage.files import File
 from tfrecord.storage.streams import InMemory
-from tfrecord.validation import Report
 
 TASK_SIZE = 64 << 10  # bytes of records that a thread takes at a time
 MAX_KEYS_NAMED = 20
@@ -31,38 +29,30 @@ class ImageCheck:
 
     def __init__(self, file: File, keys: Sequence[str], options: ScanOptions) -> None:
         self._file, self._keys, self._options = file, keys, options
-        self._records, self._is_sound = 0, True
-        self._bad: list[Damage] = []
+        self.codec = detect_codec(file.read)
+        self.records, self.met_damage = 0, False
+        self.bad: list[Damage] = []
         self.found_keys: set[str] = set()
 
-    def run(self) -> Report | None:
-        """Gives the report of the framing, unless that is damaged."""
+    def run(self) -> None:
         check_pillow()
-        path, codec = self._file.path, detect_codec(self._file.read)
-        tasks = self._tasks(records_of_file(self._file, self._options.on_progress))
-        for bad in in_order(self._bad_among, tasks, self._options.threads):
-            self._bad += (with_unit(damage, codec) for damage in bad)
-        return Report(path, self._records, codec, [], 0) if self._is_sound else None
+        for bad in in_order(self._bad_among, self._tasks(), self._options.threads):
+            self.bad += (with_unit(damage, self.codec) for damage in bad)
 
-    def added_to(self, report: Report) -> Report:
-        """All are listed, since the report is the way to leave them out."""
-        damage = sorted([*report.damage, *self._bad], key=lambda each: each.offset)
-        count = len(self._bad)
-        return replace(
-            report, records=report.records - count, damage=damage, damage_count=report.damage_count + count
-        )
-
-    def _tasks(self, content: Iterable[Record | Damage]) -> Iterator[list[Record]]:
+    def _tasks(self) -> Iterator[list[Record]]:
         task: list[Record] = []
-        for record in content:
-            if isinstance(record, Damage):
-                self._is_sound = False
+        for chunk in read_forward(self._file):
+            if isinstance(chunk, Damage):
+                self.met_damage = True
                 continue
-            self._records += 1
-            task.append(record)
-            if record.end - task[0].offset >= TASK_SIZE:
-                yield task
-                task = []
+            self.records += chunk.count
+            for record in chunk.records():
+                task.append(record)
+                if record.end - task[0].offset >= TASK_SIZE:
+                    yield task
+                    task = []
+            if self._options.on_progress:  # images hardly compress, so their offsets are near the stored ones
+                self._options.on_progress(min(chunk.offset + chunk.size, self._file.size))
         yield task
 
     def _bad_among(self, records: list[Record]) -> list[Damage]:
