@@ -17,25 +17,31 @@ def fresh(size: int) -> Buffer:
     return np.empty(size, np.uint8)
 
 
-class _Returner(weakref.ref):  # type: ignore[type-arg]
+class Loan:
+    """The base of an array over `buffer`'s memory, made by `np.asarray`. It dies with that array's last view."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer, self.__array_interface__ = buffer, buffer.__array_interface__
+
+
+class _Return(weakref.ref):  # type: ignore[type-arg]
     """Its callback is a deque's `append`. One written in Python could swallow a Ctrl-C."""
 
     block: Buffer
 
 
-class _Loan(np.ndarray):
-    """Outlives the array that is handed out, and keeps its `_Returner` alive until then."""
-
-    returner: _Returner
+class _PooledLoan(Loan):
+    # Python calls an object's weak references before it drops the attributes. For arrays, that order depends
+    # on NumPy's version, so the reference must not be to an array.
+    on_death: _Return
 
 
 class BufferPool:
     """A block comes back when the last array that views it dies, so what is held is never overwritten."""
 
     def __init__(self, max_idle: int, allocate: Allocate = fresh, min_size: int = 64 << 10) -> None:
-        self._idle: deque[_Returner] = deque(
-            maxlen=max_idle
-        )  # its operations are atomic, so there is no lock
+        # A deque's operations are atomic, so there is no lock.
+        self._idle: deque[_Return] = deque(maxlen=max_idle)
         self._allocate, self._min_size = allocate, min_size
 
     def take(self, size: int) -> Buffer:
@@ -44,12 +50,10 @@ class BufferPool:
         block = self._reuse(size)
         if block is None:
             block = self._allocate(size + size // 16)  # the next batch may be a little larger
-        loan = block.view(_Loan)
-        # Views of an array over a memoryview keep that array alive, not the one behind it.
-        lease = np.frombuffer(loan.data, np.uint8, size)
-        loan.returner = _Returner(lease, self._idle.append)
-        loan.returner.block = block
-        return lease
+        loan = _PooledLoan(block[:size])
+        loan.on_death = _Return(loan, self._idle.append)
+        loan.on_death.block = block
+        return np.asarray(loan)
 
     def _reuse(self, size: int) -> Buffer | None:
         for _ in range(len(self._idle)):
