@@ -1,6 +1,8 @@
 # The core knows nothing of Python, so the native tests and the fuzzers build it too.
 option(TFRECORD_WERROR "Treat warnings as errors" OFF)
 find_package(Threads REQUIRED)
+enable_language(C)
+include(zlib.cmake)
 
 add_library(tfrecord_core STATIC
   backend.cpp crc32c_portable.cpp decoder.cpp encoder.cpp gather.cpp guard.cpp inflate.cpp
@@ -22,4 +24,4 @@ set_target_properties(tfrecord_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_
 target_compile_features(tfrecord_core PUBLIC cxx_std_17)
 target_compile_options(tfrecord_core PUBLIC -Wall -Wextra $<$<BOOL:${TFRECORD_WERROR}>:-Werror>)
 target_include_directories(tfrecord_core INTERFACE .)
-target_link_libraries(tfrecord_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tfrecord_core PUBLIC Threads::Threads ZLIB::ZLIB)

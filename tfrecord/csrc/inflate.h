@@ -1,15 +1,14 @@
-// Inflating, by zlib-ng or zlib. The library is loaded at run time, so that building needs no headers.
+// Inflating and deflating, through zlib's interface. zlib.cmake says which library is behind it.
 #pragma once
+
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include <string>
 
 #include "bytes.h"
 
 namespace tfr {
-
-// Takes the functions from this shared library. Returns false, and changes nothing, if it lacks any.
-// Without a call that succeeds, the system's zlib is used. Call it while no other thread inflates.
-bool load_zlib(const char* path);
 
 class Inflate {
  public:
@@ -42,24 +41,14 @@ class Inflate {
 
   u32 unread_bits() const { return static_cast<u32>(stream_.data_type) & 7; }  // after kBetween
   std::string window() const;
-  const char* error() const { return stream_.message ? stream_.message : "it needs a dictionary"; }
-
-  // zlib's z_stream. zlib-ng's is the same as far as this code reads it, and shorter.
-  struct Stream {
-    const u8* next_in;
-    u32 available_in;
-    size_t total_in;
-    u8* next_out;
-    u32 available_out;
-    size_t total_out;
-    const char* message;
-    void* internals[4];
-    int data_type;
-    size_t unused[2];
-  };
+  const char* error() const { return stream_.msg ? stream_.msg : "it needs a dictionary"; }
 
  private:
-  mutable Stream stream_{};
+  mutable z_stream stream_{};  // zlib's functions take no pointer to const
 };
+
+// Compresses at zlib's default level. With kRaw, the blocks continue a stream whose last bytes were `window`,
+// and end at a whole byte, so that more can follow. Any other wrapper gives one whole stream.
+std::string deflate_all(Span content, Inflate::Wrapper wrapper, Span window);
 
 }  // namespace tfr

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import struct
+import zlib
 
-from zlib_ng import zlib_ng
-
+from tfrecord import _native
 from tfrecord.inflate.deflate import RAW_DEFLATE, WINDOW_SIZE
 
 _HEADERS = {"gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\x03", "zlib": b"\x78\x9c"}  # without a name or a time
@@ -17,14 +17,14 @@ class Deflater:
 
     def __init__(self, codec: str) -> None:
         self._is_gzip, self._header = codec == "gzip", _HEADERS[codec]
-        self._add_to_checksum = zlib_ng.crc32 if self._is_gzip else zlib_ng.adler32
+        self._add_to_checksum = zlib.crc32 if self._is_gzip else zlib.adler32
         self._checksum, self._size, self._window = self._add_to_checksum(b""), 0, b""
 
     def compress(self, piece: memoryview) -> bytes:
-        deflate = zlib_ng.compressobj(wbits=RAW_DEFLATE, zdict=self._window)
+        blocks = _native.deflate(piece, RAW_DEFLATE, self._window)
         self._checksum, self._size = self._add_to_checksum(piece, self._checksum), self._size + len(piece)
         self._window = bytes(piece[-WINDOW_SIZE:])
-        return self._take_header() + deflate.compress(piece) + deflate.flush(zlib_ng.Z_SYNC_FLUSH)
+        return self._take_header() + blocks
 
     def finish(self) -> bytes:
         if self._is_gzip:

@@ -1,5 +1,3 @@
-#include <nanobind/stl/string.h>
-
 #include "../inflate.h"
 #include "view.h"
 
@@ -37,12 +35,22 @@ void resume(Inflate& inflate, u32 bits, u8 last_byte, nb::handle window) {
   inflate.resume(bits, last_byte, span_of(View<const u8>(window)));
 }
 
+nb::bytes deflate_new(nb::handle content, int bits, nb::handle window) {
+  const View<const u8> content_bytes(content), window_bytes(window);
+  std::string deflated;
+  {
+    const WithoutGil released;
+    deflated =
+        deflate_all(span_of(content_bytes), static_cast<Inflate::Wrapper>(bits), span_of(window_bytes));
+  }
+  return nb::bytes(deflated.data(), deflated.size());
+}
+
 }  // namespace
 
 void bind_inflate(nb::module_& module) {
-  // The package's library exports zlib-ng's functions, of which its Python interface has too few.
-  load_zlib(nb::cast<std::string>(nb::module_::import_("zlib_ng.zlib_ng").attr("__file__")).c_str());
-  module.def("load_zlib", [](const std::string& path) { return load_zlib(path.c_str()); }, "path"_a);
+  module.def("zlib_version", [] { return zlibVersion(); });
+  module.def("deflate", deflate_new, "content"_a, "window_bits"_a, "window"_a = nb::bytes(""));
 
   nb::class_<Inflate>(module, "Inflate")
       .def("__init__",
