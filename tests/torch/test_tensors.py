@@ -25,6 +25,7 @@ FEATURES = {
     "names": List(Bytes(), key="name"),
 }
 RAGGED = ["tokens", "wide", "boxes", "none", "grid", "name"]
+UNSIGNED = ["uint16", "uint32", "uint64"]
 
 
 def record(n):
@@ -81,6 +82,45 @@ def test_every_output_is_what_a_plain_loader_gives(ds):
     check_batch(batch, plain)
     for name in ("tokens", "grid", "name"):
         check_ragged(pickle.loads(pickle.dumps(batch[name])), plain[name])
+
+
+class AsOnCuda(torch.utils._python_dispatch.TorchDispatchMode):
+    """Refuses what PyTorch may lack on CUDA: any use of a wide unsigned type but a view, a copy or a fill."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        leaves = torch.utils._pytree.tree_leaves(arguments)
+        if {getattr(leaf, "dtype", None) for leaf in leaves} & {torch.uint16, torch.uint32, torch.uint64}:
+            assert operator.is_view or operator.__name__.startswith(("copy_", "_to_copy", "new_full")), (
+                operator
+            )
+        return operator(*arguments, **options or {})
+
+
+def check_unsigned(dtype, device):
+    from tfrecord.torch.tensors import as_tensors
+
+    top = int(np.iinfo(dtype).max)
+    values, offsets = np.array([top, 1, 2, top - 1, 4, 5], dtype), np.array([0, 2, 2, 6])
+    for plain in Ragged(values, offsets), Ragged(values, offsets, [(1, 2), (0, 1), (2, 2)]):
+        ours = as_tensors(plain).to(device)
+        with AsOnCuda():
+            chosen = ours[[2, 0]]
+            padded = chosen._padded_by_torch(top, plain[[2, 0]].padded().shape)
+        check_same(chosen.values, plain[[2, 0]].values)
+        check_same(padded, plain[[2, 0]].padded(top))
+
+
+@pytest.mark.parametrize("dtype", UNSIGNED)
+def test_unsigned_rows_are_chosen_and_padded_by_what_cuda_has(dtype):
+    check_unsigned(dtype, "cpu")
+
+
+def test_a_gradient_passes_through_chosen_and_padded_rows():
+    from tfrecord.torch.tensors import TensorRagged
+
+    values = torch.ones(5, requires_grad=True)
+    TensorRagged(values, np.array([0, 2, 3, 5]))[[2, 0, 2]].padded().sum().backward()
+    assert values.grad.tolist() == [1, 1, 0, 2, 2]
 
 
 def test_padding_on_a_device_gives_the_same(ds, monkeypatch):
@@ -197,3 +237,5 @@ def test_on_a_real_gpu(real_gpu, ds):
     assert pinned["tokens"].values.is_pinned()
     for batch in (on_gpu, pinned):
         check_batch(batch, ds.read(range(6)))
+    for dtype in UNSIGNED:
+        check_unsigned(dtype, "cuda")

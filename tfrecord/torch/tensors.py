@@ -48,7 +48,6 @@ def _converted(item: Any) -> Any:
     if isinstance(item, Ragged):
         values, bounds, shapes = item.__tfrecord__()
         return TensorRagged(_converted(values), bounds, shapes)
-    # Through DLPack, a GPU loader learns which stream will read the batch.
     return torch.from_dlpack(item) if hasattr(item, "__dlpack__") else item
 
 
@@ -74,7 +73,7 @@ class TensorRagged(Ragged):
 
     @cached_property
     def offsets(self) -> Tensor:
-        return self._sent(self._bounds)
+        return self._send(self._bounds)
 
     def tolist(self) -> list[Any]:
         rows = self._like(self.values.cpu(), self._bounds, self._shapes)
@@ -107,14 +106,28 @@ class TensorRagged(Ragged):
             return padded
         places = self.offsets[:-1, None] + torch.arange(shape[1], device=values.device)
         inside = (places < self.offsets[1:, None]).reshape(*shape[:2], *(1,) * (len(shape) - 2))
-        dtype, filler = values.dtype, values.new_full((), fill)
-        if not dtype.is_signed and values.element_size() > 1:  # few of PyTorch's kernels take these types
-            signed = getattr(torch, f"int{8 * values.element_size()}")
-            values, filler = values.view(signed), filler.view(signed)
-        return torch.where(inside, values[places.clamp(max=len(values) - 1)], filler).to(dtype)
+        filled = self._values_at(places.clamp(max=len(values) - 1))
+        return _as_dtype(
+            torch.where(inside, _signed(filled), _signed(values.new_full((), fill))), values.dtype
+        )
 
-    def _sent(self, integers: Integers) -> Tensor:
+    def _values_at(self, places: Integers | Tensor) -> Tensor:
+        places = places if torch.is_tensor(places) else self._send(places)
+        return _as_dtype(_signed(self._values)[places], self._values.dtype)
+
+    def _send(self, integers: Integers) -> Tensor:
         return torch.tensor(integers).to(self._values.device, non_blocking=True)
+
+
+def _signed(tensor: Tensor) -> Tensor:
+    """On CUDA, indexing and `where` have no kernels for uint16, uint32 and uint64."""
+    is_unsigned = not tensor.dtype.is_signed and tensor.element_size() > 1
+    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")) if is_unsigned else tensor
+
+
+def _as_dtype(tensor: Tensor, dtype: Any) -> Tensor:
+    """Undoes `_signed`. A view as the same dtype would lose the gradient."""
+    return tensor if tensor.dtype == dtype else tensor.view(dtype)
 
 
 class TensorStrings(TensorRagged):

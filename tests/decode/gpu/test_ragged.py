@@ -3,6 +3,7 @@
 import pickle
 import zlib
 
+import cupy
 import numpy as np
 import pytest
 
@@ -69,6 +70,14 @@ def test_choosing_rows(batches, rows):
         assert plain(chosen) == plain(expected[name][rows]), name
         assert plain(chosen.padded(1)) == plain(expected[name][rows].padded(1)), name
         assert chosen.tolist() == expected[name][rows].tolist(), name
+
+
+def test_arguments_may_be_on_the_gpu_too(batches):
+    batch, expected = batches()
+    ragged, on_host = batch["boxes"], expected["boxes"]
+    for rows in on_host.lengths > 0, np.array([7, 2]), np.array(5):
+        assert plain(ragged[cupy.asarray(rows)]) == plain(on_host[rows])
+    assert plain(ragged.padded(ragged.values[0, 0], ragged.lengths[1])) == plain(on_host.padded(1, 1))
 
 
 def test_it_can_be_pickled(batches):
