@@ -59,9 +59,8 @@ def test_samples_and_their_types_are_those_of_a_cpu_loader(gpu, tmp_path, execut
     assert [name for name, kind in zip(FEATURES, kinds, strict=True) if "CPU" in kind] == ["name", "id"]
 
 
-@pytest.mark.parametrize(("depth", "driver"), [(1, "old_driver"), (7, "old_driver"), (7, "gpu")])
-def test_a_batch_is_not_reused_before_dali_has_copied_it(gpu, ds, depth, driver, request):
-    request.getfixturevalue(driver)
+@pytest.mark.parametrize("depth", [1, 7])
+def test_a_batch_is_not_reused_before_dali_has_copied_it(gpu, any_driver, ds, depth):
     consumers.check_dalis_copies(ds, depth)
 
 

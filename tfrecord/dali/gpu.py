@@ -29,13 +29,11 @@ class GpuNodes:
             self._stream = self._device.hand_off_stream
 
     def take(self, next_batch: Callable[[], Batch]) -> Batch:
-        """Calls `next_batch` with the stream of DALI's copies current, so no memory is reused under them."""
         self._check_device()  # a pipeline without a device_id has chosen one by now
-        with self._device.visit(), self._stream:
-            return next_batch()
+        return next_batch()
 
     def node(self, current_output: Callable[[], Any]) -> Any:
-        """A GPU node for one output of the batches that `take` gives."""
+        """A GPU node for one output of the loader's batches."""
         from nvidia.dali import fn
 
         def samples() -> Any:
@@ -57,17 +55,13 @@ class GpuNodes:
 
 
 def _tensor_list(output: Any) -> Any:
-    from cupy import ndarray
     from nvidia.dali.tensors import TensorGPU, TensorListGPU
 
     if isinstance(output, Ragged):
         values, bounds, shapes = output.__tfrecord__()
         lengths = np.diff(bounds)
         if shapes or not lengths[0] or (lengths != lengths[0]).any():
-            rows = Ragged(
-                values.view(type=ndarray), bounds, shapes
-            )  # CuPy's own class is the faster to slice
-            tensors = [TensorGPU(row.__dlpack__(stream=COMPLETE)) for row in rows]
+            tensors = [TensorGPU(row.__dlpack__(stream=COMPLETE)) for row in output]
             return TensorListGPU(tensors, contiguous=False)
         output = values.reshape(len(lengths), -1, *values.shape[1:])
     return TensorListGPU(output.__dlpack__(stream=COMPLETE))

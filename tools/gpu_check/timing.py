@@ -114,7 +114,7 @@ def _copy_in(resources, batches):
     with device.visit():
         stream = device.take_stream()
         for buffers in batches:
-            work = Work(resources, stream, {})
+            work = Work(resources, stream)
             for buffer in buffers:
                 work.send_buffer(buffer)
             queued.append((device.mark(stream), work))

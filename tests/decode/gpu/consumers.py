@@ -45,16 +45,14 @@ class SlowReader:
         self._seen = cupyx.zeros_pinned((RECORDS, 16), np.int64)
         self._dawdle = None if gpu else cupy.RawKernel(DAWDLE, "dawdle")  # the stand-in is always late
 
-    def read(self, array):
+    def dawdle(self):
         if self._dawdle:
             self._dawdle((1,), (1,), (), stream=self.stream)
+
+    def read(self, array):
+        self.dawdle()
         array.data.copy_to_host_async(self._seen[len(self._sizes)].ctypes.data, array.nbytes, self.stream)
         self._sizes.append(array.size)
-
-    def read_through_dlpack(self, array):
-        """As PyTorch does under `torch.cuda.stream`, of which CuPy knows nothing."""
-        array.__dlpack__(stream=self.stream.ptr or 1)
-        self.read(array)
 
     def seen(self):
         self.stream.synchronize()
@@ -76,11 +74,6 @@ def check_cupys_current_stream(gpu, ds, output=OUTPUTS["decoded"]):
         check_dropped_batches(ds, reader, reader.read, output)
 
 
-def check_another_librarys_stream(gpu, ds, output=OUTPUTS["decoded"]):
-    reader = SlowReader(gpu, cupy.cuda.Stream(non_blocking=True))
-    check_dropped_batches(ds, reader, reader.read_through_dlpack, output)
-
-
 def check_a_stream_that_nobody_names(gpu, ds, output=OUTPUTS["decoded"]):
     """As in JAX, or under a stream that the loop's body switches to."""
     reader = SlowReader(gpu, cupy.cuda.Stream(non_blocking=True))
@@ -90,6 +83,17 @@ def check_a_stream_that_nobody_names(gpu, ds, output=OUTPUTS["decoded"]):
         reader.read(array)
 
     check_dropped_batches(ds, reader, read, output)
+
+
+def check_a_copy_from_the_host(gpu, ds):
+    """Byte strings view pinned memory, so a copy such as PyTorch's `non_blocking` one reads them late."""
+    reader, on_device = SlowReader(gpu, cupy.cuda.Stream(non_blocking=True)), cupy.empty(RECORDS, np.uint16)
+    with Loader(ds, BATCH, device="cuda", threads=1, prefetch=0) as loader:
+        for number, name in enumerate(name for batch in loader for name in batch["name"]):
+            reader.dawdle()
+            on_device[number:].data.copy_from_host_async(name.ctypes.data, len(name), reader.stream)
+        reader.stream.synchronize()
+    assert on_device.get()[10:].tobytes() == b"".join(b"%d" % n for n in range(10, RECORDS)), "overwritten"
 
 
 def check_loops_that_are_left(gpu, ds):

@@ -70,10 +70,13 @@ def real_gpu(gpu):
         pytest.skip("this needs a real GPU")
 
 
-@pytest.fixture
-def old_driver(gpu, monkeypatch):
-    """It has no event for all streams, so the loader must know each reader."""
-    monkeypatch.setattr("tfrecord.decode.gpu.cuda.Device.can_mark_all_streams", lambda _: False)
+@pytest.fixture(params=["new driver", "old driver"])
+def any_driver(gpu, monkeypatch, request):
+    """Runs the test twice. A driver before CUDA 12.5 has no event for all streams."""
+    from tfrecord.decode.gpu import cuda
+
+    if request.param == "old driver":
+        monkeypatch.setattr(cuda.Device, "_record_in_context", lambda *_: cuda.NOT_SUPPORTED)
 
 
 @pytest.fixture

@@ -12,10 +12,9 @@ from tests.decode.gpu.compare import Decoders
 from tests.decode.gpu.stand_in import build
 from tests.support import wire
 from tfrecord import Fixed, Raw, RecordId, VarLen
-from tfrecord.dali.gpu import GpuNodes
 from tfrecord.decode.gpu import sources
 from tfrecord.decode.gpu.cuda import Device, Event
-from tfrecord.decode.gpu.leases import Retired, WatchedArray
+from tfrecord.decode.gpu.leases import PinnedLease, Retired
 from tfrecord.decode.gpu.memory import Resources, Work
 
 FEATURES = {
@@ -44,7 +43,7 @@ def check_values(stand_in, ds=None):
 
 
 def check_padded_rows(stand_in, ds):
-    consumers.check_another_librarys_stream(stand_in, ds, consumers.OUTPUTS["padded"])
+    consumers.check_a_stream_that_nobody_names(stand_in, ds, consumers.OUTPUTS["padded"])
 
 
 def check_dali(stand_in, ds):
@@ -56,9 +55,9 @@ def check_device(stand_in, ds):
 
 
 @contextmanager
-def without_holding(resources, source):
+def without_holding(resources):
     with resources.device.visit():
-        yield Work(resources, 0, {})
+        yield Work(resources, 0)
 
 
 # What is replaced, by what, the check that must notice, and its message.
@@ -79,9 +78,9 @@ HOST_BUGS = {
         consumers.check_cupys_current_stream,
         "overwritten",
     ),
-    "early reuse under DLPack": (
-        (WatchedArray, "__dlpack__", cupy.ndarray.__dlpack__),
-        consumers.check_another_librarys_stream,
+    "early reuse of byte strings": (
+        (PinnedLease, "__del__", lambda _: None),
+        consumers.check_a_copy_from_the_host,
         "overwritten",
     ),
     "early reuse after a loop is left": (
@@ -90,7 +89,7 @@ HOST_BUGS = {
         "overwritten|outside its memory|a kernel failed",
     ),
     "no event for all streams": (
-        (Device, "can_mark_all_streams", lambda _: False),
+        (Device, "mark_all_streams", lambda gpu: gpu.mark(0)),
         consumers.check_a_stream_that_nobody_names,
         "overwritten",
     ),
@@ -99,11 +98,7 @@ HOST_BUGS = {
         check_padded_rows,
         "overwritten|a kernel failed",
     ),
-    "early reuse under DALI": (
-        (GpuNodes, "take", lambda _, next_batch: next_batch()),
-        check_dali,
-        "overwritten",
-    ),
+    "early reuse under DALI": ((Retired, "add", lambda *_: None), check_dali, "overwritten"),
     "the wrong device": ((Device, "visit", lambda _: nullcontext()), check_device, "another GPU"),
     "a detour through GPU 0": (
         (Device, "visit", lambda gpu: cupy.cuda.Device(gpu.id)),
@@ -127,7 +122,7 @@ def complaints(stand_in, check, *arguments):
 # Freeing what a broken loader leaves behind may fail too.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", HOST_BUGS)
-def test_a_bug_on_the_host_is_noticed(stand_in, new_devices, old_driver, tmp_path, monkeypatch, name):
+def test_a_bug_on_the_host_is_noticed(stand_in, new_devices, tmp_path, monkeypatch, name):
     bug, check, message = HOST_BUGS[name]
     monkeypatch.setattr(*bug)
     assert re.search(message, complaints(stand_in, check, consumers.dataset(tmp_path)))

@@ -7,7 +7,6 @@ that thread has no context, CUDA then opens one on GPU 0, which costs hundreds o
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 import weakref
 from collections import deque
@@ -20,6 +19,8 @@ from typing import Any
 import numpy as np
 
 from tfrecord.base.buffers import Buffer
+from tfrecord.base.messages import install_command
+from tfrecord.base.process import Owner
 from tfrecord.decode.gpu import sources
 from tfrecord.errors import TFRecordError
 
@@ -28,15 +29,14 @@ try:
     from cupy.cuda import driver, runtime
 except ImportError as error:
     raise ImportError(
-        "device='cuda' needs CuPy: pip install 'tfrecord-gpu[cuda13]', or [cuda12] for a CUDA 12 driver"
+        f"device='cuda' needs CuPy: {install_command('cuda13')}, or [cuda12] for a CUDA 12 driver"
     ) from error
 
 BLOCK_SIZE = 128  # kBlockSize in cuda_kernels/threads.cuh
 MAX_ARGUMENTS = 16
 HIGH_PRIORITY = -1  # a batch's short kernels need not wait for all the blocks of a training step
 RELAXED_CAPTURE_MODE = 2
-NOT_INITIALIZED = 3
-CAPTURE_UNSUPPORTED = 900
+SUCCESS, NOT_INITIALIZED, NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 0, 3, 801, 900
 
 Block = Any  # CuPy's MemoryPointer. Its memory goes back to its pool the moment that it is dropped.
 
@@ -64,9 +64,10 @@ class Device:
     """One GPU, for the life of the process. Call its methods inside `visit`, unless they need none."""
 
     def __init__(self, number: int) -> None:
-        self.id, self._process = number, os.getpid()
+        self.id, self._owner = number, Owner()
         # For what CuPy does not wrap. These calls are too short to let go of the GIL for.
         self._driver = ctypes.PyDLL("libcuda.so.1")
+        self._wait_for_context = ctypes.CDLL("libcuda.so.1").cuCtxSynchronize  # without the GIL
         # Only graph capture needs this one, so a driver without it is no reason to fail.
         self._exchange_capture_mode = getattr(self._driver, "cuThreadExchangeStreamCaptureMode", lambda _: 0)
         self._context = ctypes.c_void_p()
@@ -79,7 +80,11 @@ class Device:
     @property
     def is_inherited(self) -> bool:
         """Whether this process is a forked copy, in which the context is dead."""
-        return os.getpid() != self._process
+        return not self._owner.is_this_process
+
+    def refuse_if_inherited(self) -> None:
+        if self.is_inherited:
+            raise TFRecordError(_AFTER_FORK)
 
     @contextmanager
     def visit(self) -> Iterator[None]:
@@ -87,8 +92,7 @@ class Device:
 
         The thread's calls meanwhile do not spoil a graph that another thread is capturing.
         """
-        if self.is_inherited:
-            raise TFRecordError(_AFTER_FORK)
+        self.refuse_if_inherited()
         mode = ctypes.byref(ctypes.c_int(RELAXED_CAPTURE_MODE))
         driver.check_status(self._driver.cuCtxPushCurrent_v2(self._context))
         self._exchange_capture_mode(mode)
@@ -134,23 +138,21 @@ class Device:
         return Event(handle, self._idle_events)
 
     def mark_all_streams(self) -> Event:
-        """An event after all that any stream of this GPU holds now. It spoils a capture that is under way."""
+        """An event after all that any stream of this GPU holds now. It spoils a capture that is under way.
+
+        A driver before CUDA 12.5 has no such event. This then waits, and gives an event that has passed.
+        """
         event = Event(handle := self._take_event(), self._idle_events)
-        status = self._driver.cuCtxRecordEvent(self._context, ctypes.c_void_p(handle))
+        status = self._record_in_context(handle)
+        if status not in (SUCCESS, CAPTURE_UNSUPPORTED):
+            status = self._wait_for_context()
         if status == CAPTURE_UNSUPPORTED:
             raise TFRecordError(
-                "a GPU loader was used while a CUDA graph was being captured; take the batch first"
+                "a GPU loader was used while a CUDA graph was being captured; take the batch first, and let "
+                "no other thread take one until the capture has ended"
             )
         driver.check_status(status)
         return event
-
-    def can_mark_all_streams(self) -> bool:
-        """Drivers older than CUDA 12.5 cannot."""
-        try:
-            self.mark_all_streams()
-        except (AttributeError, driver.CUDADriverError):
-            return False
-        return True
 
     def copy_in(self, stream: int, address: int, pinned: Buffer) -> None:
         runtime.memcpyAsync(address, pinned.ctypes.data, pinned.nbytes, runtime.memcpyHostToDevice, stream)
@@ -162,6 +164,10 @@ class Device:
         self._arguments.values[: len(arguments)] = arguments
         shape = -(-threads // BLOCK_SIZE), 1, 1, BLOCK_SIZE, 1, 1
         driver.launchKernel(self._kernels[kernel].ptr, *shape, 0, stream, self._arguments.address, 0)
+
+    def _record_in_context(self, event: int) -> int:
+        record = getattr(self._driver, "cuCtxRecordEvent", None)
+        return int(record(self._context, ctypes.c_void_p(event))) if record else NOT_SUPPORTED
 
     def _take_event(self) -> int:
         try:

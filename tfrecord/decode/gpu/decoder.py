@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from tfrecord.decode.gpu import routes
 from tfrecord.decode.gpu.cuda import find_device
 from tfrecord.decode.gpu.kernels import Decoding, scratch_per_row
 from tfrecord.decode.gpu.layout import DeviceTable
-from tfrecord.decode.gpu.leases import Readers
+from tfrecord.decode.gpu.leases import PinnedLease
 from tfrecord.decode.gpu.memory import MIN_PINNED_SIZE, Resources, Work
 from tfrecord.decode.gpu.ragged import on_device
 from tfrecord.decode.plan import Plan
@@ -27,11 +27,6 @@ from tfrecord.schema.spec import Features
 from tfrecord.schema.table import Decoded
 
 NamedOutputs = dict[str, Any]
-
-
-class DeviceBatch(NamedTuple):
-    outputs: NamedOutputs
-    readers: Readers
 
 
 class GpuDecoder:
@@ -89,19 +84,20 @@ class GpuDecoder:
     def allocate(self, size: int) -> Buffer:
         if self._resident is None:
             return self._cpu.allocate(size)
-        return self._gather_buffers.take(max(size, MIN_PINNED_SIZE))[:size]
+        pinned = self._gather_buffers.take(max(size, MIN_PINNED_SIZE))[:size]
+        has_host_outputs = len(self.device_outputs) < len(self._names)
+        return np.asarray(PinnedLease(self.resources.retired, pinned)) if has_host_outputs else pinned
 
     def bypass(self, rows: int) -> None:
         return None
 
     def begin_loop(self) -> None:
-        with self._device.visit():
-            self.resources.retired.choose_streams()
+        self._device.refuse_if_inherited()
 
-    def decode(self, records: Records) -> DeviceBatch | None:
+    def decode(self, records: Records) -> NamedOutputs | None:
         return self.submit([records])()[0]
 
-    def submit(self, steps: list[Records]) -> Callable[[], list[DeviceBatch | None]]:
+    def submit(self, steps: list[Records]) -> Callable[[], list[NamedOutputs | None]]:
         if not steps:
             return list
         with self._device.visit():
@@ -111,9 +107,11 @@ class GpuDecoder:
             self._send(work, list(filter(None, from_cpu)))
         return partial(self._finish, work, end, decoding, steps, from_cpu)
 
-    def hand_over(self, batch: DeviceBatch) -> NamedOutputs:
-        self.resources.hand_over(batch.readers)
-        return batch.outputs
+    def hand_over(self, batch: NamedOutputs) -> NamedOutputs:
+        """The batch is complete, so no stream need wait for it."""
+        with self._device.visit():
+            self.resources.retired.reclaim()
+        return batch
 
     def close(self) -> None:
         self._cpu.close()
@@ -153,7 +151,7 @@ class GpuDecoder:
         decoding: Decoding | None,
         steps: list[Records],
         from_cpu: list[NamedOutputs | None],
-    ) -> list[DeviceBatch | None]:
+    ) -> list[NamedOutputs | None]:
         outputs = {number: each for number, each in enumerate(from_cpu) if each is not None}
         with self._device.visit():
             if decoding:
@@ -164,13 +162,11 @@ class GpuDecoder:
                 outputs = {
                     number: outputs[number] | assembled
                     for number, lists in zip(passed, ragged, strict=True)
-                    if (assembled := self._assembled(Decoded(steps[number], decoding.dense(number), lists)))
+                    if (assembled := self._assemble(Decoded(steps[number], decoding.dense(number), lists)))
                 }
             end()
         return [
-            DeviceBatch({name: outputs[number][name] for name in self._names}, work.readers)
-            if number in outputs
-            else None
+            {name: outputs[number][name] for name in self._names} if number in outputs else None
             for number in range(len(steps))
         ]
 
@@ -178,21 +174,21 @@ class GpuDecoder:
         if decoding.passes(step):
             return True
         of_record, of_column = decoding.statuses(step)
-        status = np.where(of_record, of_record, self._renumbered(of_column))
+        status = np.where(of_record, of_record, self._renumber(of_column))
         np.copyto(records.status, status, where=records.status == 0)
         return False
 
-    def _assembled(self, decoded: Decoded) -> NamedOutputs | None:
+    def _assemble(self, decoded: Decoded) -> NamedOutputs | None:
         outputs = self._plan.assemble(decoded)
         if outputs is None:
-            decoded.records.status[:] = self._renumbered(decoded.records.status)
+            decoded.records.status[:] = self._renumber(decoded.records.status)
             return None
         for name, output in outputs.items():
             if isinstance(output, Ragged):
                 outputs[name] = on_device(output, output.values)
         return outputs
 
-    def _renumbered(self, status: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    def _renumber(self, status: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """The kernels count their own columns, and a status counts all the features'."""
         return np.where(status, self._column_numbers[status >> 8] << 8 | status & 0xFF, status)
 

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Array, Shape
 from tfrecord.base.buffers import Buffer, BufferPool
-from tfrecord.decode.gpu.cuda import Block, Device, Pool
-from tfrecord.decode.gpu.leases import Lease, Readers, Retired, add_current_stream
+from tfrecord.decode.gpu.cuda import Block, Device, Pool, cupy
+from tfrecord.decode.gpu.leases import Lease, Retired
 
 ALIGNMENT = 256  # as cudaMalloc's, which other libraries count on
 CHUNK_SIZE = 16  # kChunkSize in cuda_kernels/threads.cuh
@@ -42,7 +42,7 @@ class Resources:
 
     def begin_work(self) -> tuple[Work, Callable[[], object]]:
         """Work on a stream of its own, and a function that waits for it, as dropping it also does."""
-        work = Work(self, stream := self.device.take_stream(), {})
+        work = Work(self, stream := self.device.take_stream())
         end = weakref.finalize(work, self._end_work, stream, (work.blocks, work.pinned))
         end.atexit = False
         return work, end
@@ -58,29 +58,20 @@ class Resources:
                 end()
 
     @contextmanager
-    def work_on_callers_stream(self, source: Array) -> Iterator[Work]:
-        """For work that reads an array of the caller's, in turn with CuPy's. Nothing waits for it."""
+    def work_on_callers_stream(self) -> Iterator[Work]:
+        """For work that takes its turn with CuPy's own. Nothing waits for it."""
         with self.device.visit():
             self.retired.reclaim()
-            if isinstance(source.data.mem, Lease):
-                add_current_stream(source.data.mem.readers)
-            readers: Readers = {}
-            work = Work(self, add_current_stream(readers), readers)
+            work = Work(self, cupy.cuda.get_current_stream().ptr)
             try:
                 yield work
             finally:
-                self.retired.add(readers, (work.blocks, work.pinned))
-
-    def hand_over(self, readers: Readers) -> None:
-        """A batch is complete, so no stream need wait. The caller's stream becomes one of its readers."""
-        with self.device.visit():
-            add_current_stream(readers)
-            self.retired.reclaim()
+                self.retired.add((work.blocks, work.pinned))
 
     def trim(self) -> None:
         if not self.device.is_inherited:
             with self.device.visit():
-                self.retired.reclaim()
+                self.retired.reclaim(wait=True)  # freeing waits for the GPU in any case
                 self.pool.free_idle()
         self._staging = self._new_staging()
 
@@ -98,19 +89,18 @@ class Resources:
 class Work:
     """One submission's turn on a stream. It keeps alive whatever that stream will touch."""
 
-    def __init__(self, resources: Resources, stream: int, readers: Readers) -> None:
+    def __init__(self, resources: Resources, stream: int) -> None:
         self._resources, self._device, self._stream = resources, resources.device, stream
         self._busy = False
         self.pinned: list[Buffer] = []
         self.blocks: list[Block] = []
-        self.readers = readers  # of its outputs
 
     def scratch(self, size: int) -> int:
         return int(self._block(size).ptr)
 
     def lease(self, size: int) -> Lease:
         """A block for arrays of the caller's."""
-        return Lease(self._resources, self._block(size), size, self.readers)
+        return Lease(self._resources, self._block(size), size)
 
     def output(self, dtype: np.dtype[Any], shape: Shape) -> tuple[int, Array]:
         """An array for the caller, and its address."""

@@ -18,6 +18,13 @@ int current_context() {
   return this_thread.context;
 }
 
+// A call about every stream spoils a capture, whatever the calling thread's capture mode is.
+void refuse_in_any_capture(Machine& m) {
+  if (!m.capturing) return;
+  m.capture_is_spoilt = true;
+  throw kCaptureUnsupported;
+}
+
 }  // namespace
 
 extern "C" int cuGetProcAddress_v2(const char* name, void** function, int, std::uint64_t, int* is_missing) {
@@ -68,11 +75,14 @@ ENTRY_POINT(cuCtxPopCurrent_v2, (Address * context), {
 ENTRY_POINT(cuCtxRecordEvent, (Address context, Event* event), {
   m.log(context_of(context));
   if (event->device != context_of(context)) fault(kInvalidHandle, "the event is another device's");
-  if (m.capturing) {
-    m.capture_is_spoilt = true;
-    throw kCaptureUnsupported;
-  }
+  refuse_in_any_capture(m);
   event->marks = m.mark_all(event->device);
+})
+
+ENTRY_POINT(cuCtxSynchronize, (), {
+  m.log(current_context());
+  refuse_in_any_capture(m);
+  m.finish(current_context());
 })
 
 ENTRY_POINT(cuDevicePrimaryCtxRelease_v2, (int), {})
