@@ -129,7 +129,9 @@ TFR_KERNEL read_lists(const PaddedColumn* columns, const u8* defaults, const u32
   }
 
   // Where a varint or a hash goes depends on all the values before it, so one warp takes the whole list.
-  const bool is_serial = column.content == Content::kIntegers || column.content == Content::kHashes;
+  // Halves too, because only the first warp reports a value that is out of range.
+  const bool is_serial = column.content == Content::kIntegers || column.content == Content::kHashes ||
+                         (column.content == Content::kFloats && column.dtype == Dtype::kF16);
   const u32 slice = static_cast<u32>(warp_number() % slices);
   const u32 warps = out && !is_serial ? static_cast<u32>(slices) : 1;
   if (slice >= warps) return;

@@ -113,7 +113,8 @@ class ColumnWriter {
     if (column_.content == Content::kIntegers) return kWarps ? share_integers(run) : write_integers(run);
     const bool raw = column_.content == Content::kRaw;
     const u32 count = static_cast<u32>(raw ? run.size() : run.size() / 4);
-    const u64 kept = out_ ? smaller(count, room()) : 0;
+    const bool checks_range = !raw && column_.dtype == Dtype::kF16;  // also in the pass that only counts
+    const u64 kept = out_ || checks_range ? smaller(count, room()) : 0;
     if (kWarps && kept != 0 && (raw || column_.dtype == Dtype::kF32)) {
       copy_bytes(team_, place(0), run.begin, kept * value_size(column_));
     } else {
@@ -192,9 +193,12 @@ class ColumnWriter {
 
   TFR_SHARED void write_float(u64 ahead, u32 bits) {
     u64 value = bits;
-    if (column_.dtype == Dtype::kF16) value = float_to_half(bits);
+    if (column_.dtype == Dtype::kF16) {
+      out_of_range_ |= overflows_half(bits);
+      value = float_to_half(bits);
+    }
     if (column_.dtype == Dtype::kF64) value = float_to_double(bits);
-    store_item(place(ahead), value_size(column_), value);
+    if (out_) store_item(place(ahead), value_size(column_), value);
   }
 
   // Values that find no room are still parsed, because malformed bytes outrank a wrong count.

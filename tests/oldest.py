@@ -22,7 +22,7 @@ def check_versions():
     declared = [
         each for each in requires("tfrecord-gpu") if not re.search(r'extra == "(?!remote|cluster)', each)
     ]
-    assert len(declared) >= 9, declared
+    assert len(declared) >= 8, declared
     for requirement in declared:
         name, bound = re.match(r"([\w-]+)>=([\d.]+)", requirement).groups()
         assert re.fullmatch(rf"{re.escape(bound)}(\.0)*", version(name)), (

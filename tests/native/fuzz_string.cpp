@@ -27,14 +27,13 @@ void check_stream(Span string, u64 size) {
 }  // namespace
 
 void fuzz_string(Input input) {
-  static const bool has_zlib = load_zlib("libz.so.1");  // which a static build for another processor lacks
   const u64 size = input.byte();
   Bytes bytes;
   while (!input.empty()) bytes.push_back(input.byte());
   bytes.shrink_to_fit();  // so that ASan sees a read beyond it
   const Span string{bytes.data(), bytes.data() + bytes.size()};
   check_tensor(string, size);
-  if (has_zlib) check_stream(string, size);
+  check_stream(string, size);
 }
 
 }  // namespace tfr

@@ -33,7 +33,7 @@ def replay(command, folder, share=1):
 
 # One test for each build, so that parallel workers do not each make their own.
 def test_back_ends_and_fuzz_targets_under_sanitizers(tmp_path):
-    programs = build(tmp_path / "build", "g++", f"-Og -g1 {SANITIZERS}")
+    programs = build(tmp_path / "build", "g++", f"-Og -g1 {SANITIZERS}", WITH_OPTIM="OFF")
     assert run(programs / "backends") == _native.backends()
     replay([programs / "replay"], tmp_path)
 
@@ -45,6 +45,7 @@ def test_back_ends_and_fuzz_targets_under_sanitizers(tmp_path):
 )
 def test_back_ends_and_fuzz_targets_on_arm(tmp_path):
     system = {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": "aarch64", "TFRECORD_WERROR": "ON"}
+    system["CMAKE_C_COMPILER"] = "aarch64-linux-gnu-gcc"
     programs = build(tmp_path / "build", ARM_COMPILER, "-O1 -static", **system)
     assert run(ARM_EMULATOR, programs / "backends") == ["armv8", "portable"]
     replay([ARM_EMULATOR, programs / "replay"], tmp_path, share=10)

@@ -10,7 +10,7 @@ from tfrecord.inflate.deflate import WINDOW_BITS
 from tfrecord.write.deflater import Deflater
 
 NOISE = random.Random(0).randbytes(200_000)
-# Noise of about 32 KiB compresses to exactly the size of the extension's scratch buffer at one of these sizes.
+# At one of the last sizes, the output exactly fills the extension's scratch buffer of 32 KiB.
 CONTENTS = [b"", b"a", bytes(1 << 20), NOISE, *(NOISE[:size] for size in range(32_740, 32_770))]
 
 

@@ -18,7 +18,7 @@ def fresh(size: int) -> Buffer:
 
 
 class Loan:
-    """The base of an array over `buffer`'s memory, made by `np.asarray`. It dies with that array's last view."""
+    """`np.asarray(loan)` views the buffer. The loan dies with that array and the last of its views."""
 
     def __init__(self, buffer: Buffer) -> None:
         self.buffer, self.__array_interface__ = buffer, buffer.__array_interface__

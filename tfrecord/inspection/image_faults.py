@@ -8,9 +8,9 @@ from __future__ import annotations
 import io
 import re
 import struct
+import zlib
 
 from PIL import Image, ImageFile, UnidentifiedImageError
-from zlib_ng import zlib_ng
 
 from tfrecord.inspection.payloads import image_format
 from tfrecord.scan.findings import HEAD_SIZE, look_alike
@@ -94,7 +94,7 @@ def _fault_of_png(encoded: bytes) -> str | None:
     while b"IEND" not in names[-1:]:
         end = offset + 8 + int.from_bytes(encoded[offset : offset + 4], "big")
         chunk = memoryview(encoded)[offset + 4 : end]
-        if encoded[end : end + 4] != zlib_ng.crc32(chunk).to_bytes(4, "big"):
+        if encoded[end : end + 4] != zlib.crc32(chunk).to_bytes(4, "big"):
             return f"that is cut or fails a CRC, in its chunk at byte {offset}"
         names.append(bytes(chunk[:4]))
         stream += [chunk[4:]] if names[-1] == b"IDAT" else []
@@ -102,7 +102,7 @@ def _fault_of_png(encoded: bytes) -> str | None:
     width, height, depth, colour, compression = struct.unpack_from(">IIBBB", encoded, _PNG_SIGNATURE_SIZE + 8)
     if not _PNG_CHUNKS.fullmatch(b"".join(names)) or compression or (colour == 3 and b"PLTE" not in names):
         return "whose chunks break the format's rules"
-    inflater, size = zlib_ng.decompressobj(), 0
+    inflater, size = zlib.decompressobj(), 0
     for piece in stream:
         while not inflater.eof and (inflated := inflater.decompress(piece, 1 << 20)):
             piece, size = inflater.unconsumed_tail, size + len(inflated)

@@ -9,13 +9,13 @@ from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
-from zlib_ng import zlib_ng
 
 from tfrecord import _native
 from tfrecord.base.arrays import Integers, Shape, first_true, offsets_of
 from tfrecord.base.buffers import Buffer
 from tfrecord.base.public import public
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
+from tfrecord.inflate.deflate import WINDOW_BITS
 from tfrecord.schema.arguments import as_dtype, as_shape
 from tfrecord.schema.batches import ragged_of, shaped, shapes_of
 from tfrecord.schema.feature import DEFAULT_PLACE, Compiled, Items, Site, StringSpec, stored_key
@@ -85,7 +85,7 @@ class Raw(StringSpec):
                 for axis, length in zip(self.shape, array.shape, strict=True):
                     if isinstance(axis, str):
                         record.set_shape_key(axis, (length,))
-            return zlib_ng.compress(array.tobytes()) if self.compression else array.tobytes()
+            return _native.deflate(array.tobytes(), WINDOW_BITS["zlib"]) if self.compression else array.tobytes()
 
         return store
 

@@ -196,6 +196,15 @@ def test_narrowing_checks_its_range(gpu, dtype):
         assert Decoders(gpu, {"x": spec}).agree(payloads).tolist() == expected
 
 
+def test_a_finite_float_must_stay_finite_as_a_half(gpu):
+    values, expected = [65519, np.inf, 65520, -70000], [Code.OK] * 2 + [Code.OUT_OF_RANGE] * 2
+    for spec, before in (Fixed("float16"), 0), (Fixed("float16", (5000,)), 4999), (VarLen("float16"), 4999):
+        payloads = [wire.example(x=wire.floats(*[1] * before, each)) for each in values]
+        assert Decoders(gpu, {"x": spec}).agree(payloads).tolist() == expected
+    payloads = [wire.example(x=wire.floats(*[1] * at, 1e6, *[1] * (4999 - at))) for at in (0, 32, 63)]
+    assert Decoders(gpu, {"x": Fixed("float16", (5000,))}).agree(payloads).all()
+
+
 def test_varints_of_every_size_at_every_place_in_a_window(gpu):
     def packed(*varints):
         return wire.example(x=wire.field(wire.INTEGERS, wire.field(1, b"".join(varints))))

@@ -54,9 +54,9 @@ def test_padding(batches, ids):
     batch, expected = batches(ids)
     for name, ragged in batch.items():
         for length in None, 0, 2, 200:
-            padded = ragged.padded(7, length)
+            padded = ragged.padded(1, length)
             assert is_on_device(padded)
-            assert plain(padded) == plain(expected[name].padded(7, length)), (name, length)
+            assert plain(padded) == plain(expected[name].padded(1, length)), (name, length)
 
 
 @pytest.mark.parametrize(
@@ -75,8 +75,9 @@ def test_choosing_rows(batches, rows):
 def test_arguments_may_be_on_the_gpu_too(batches):
     batch, expected = batches()
     ragged, on_host = batch["boxes"], expected["boxes"]
-    for rows in on_host.lengths > 0, np.array([7, 2]), np.array(5):
+    for rows in on_host.lengths > 0, np.array([7, 2]):
         assert plain(ragged[cupy.asarray(rows)]) == plain(on_host[rows])
+    assert plain(ragged[ragged.lengths[2]]) == plain(on_host[2])
     assert plain(ragged.padded(ragged.values[0, 0], ragged.lengths[1])) == plain(on_host.padded(1, 1))
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from zlib_ng import zlib_ng
 
 from bench.worker import Job
+from tfrecord import _native
 
 
 def read(path: str, threads: int, block: int) -> Job:
@@ -28,9 +28,13 @@ def read(path: str, threads: int, block: int) -> Job:
 
 def inflate(path: str, block: int) -> Job:
     def sizes() -> Iterator[int]:
-        inflater = zlib_ng.decompressobj(wbits=31)
+        inflater, content = _native.Inflate(31), bytearray(block)
         with open(path, "rb", buffering=0) as file:
-            while compressed := file.read(block):
-                yield len(inflater.decompress(compressed))
+            while compressed := memoryview(file.read(block)):
+                size = block
+                while size == block or compressed:
+                    _, consumed, size = inflater.inflate_into(compressed, content)
+                    compressed = compressed[consumed:]
+                    yield size
 
     return Job(lambda: [[sum(sizes())]])

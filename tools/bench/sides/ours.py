@@ -18,7 +18,7 @@ from bench.workloads import LOG_KEYS, LOGS, WORKLOADS
 from tfrecord import Dataset, Fixed, Index, Loader, Ragged, build_index, mix, validate
 from tfrecord.inflate.seek import Span
 
-PACKAGES = ("tfrecord", "numpy", "zlib-ng", "zlib_ng", "nvidia-dali", "moto", "pyarrow")
+PACKAGES = ("tfrecord", "numpy", "nvidia-dali", "moto", "pyarrow")
 
 
 def index(path: str) -> Job:
