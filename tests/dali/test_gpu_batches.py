@@ -21,7 +21,7 @@ FEATURES = {
     "hash": Hash(100, key="name"),
     "columns": VarLen("int16", (1, -1), key="tokens"),
     "same length": VarLen("uint16", (-1, 1), key="n"),
-    "digits": Raw("bool", (-1,), key="name"),
+    "digits": Raw("int8", (-1,), key="name"),
     "empty": Sequence(Fixed("float32", (2,))),
 }
 

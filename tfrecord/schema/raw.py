@@ -85,7 +85,9 @@ class Raw(StringSpec):
                 for axis, length in zip(self.shape, array.shape, strict=True):
                     if isinstance(axis, str):
                         record.set_shape_key(axis, (length,))
-            return _native.deflate(array.tobytes(), WINDOW_BITS["zlib"]) if self.compression else array.tobytes()
+            return (
+                _native.deflate(array.tobytes(), WINDOW_BITS["zlib"]) if self.compression else array.tobytes()
+            )
 
         return store
 

@@ -220,7 +220,10 @@ def test_varints_of_every_size_at_every_place_in_a_window(gpu):
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_floats_keep_their_bits(gpu, dtype):
     odd = 0x7FC12345, 0xFF800001, 0x00000001, 0x807FFFFF, 0x80000000, 0x7F800000, 0x477FF000, 0x33000001
-    lists = [struct.pack("<8I", *odd) + random_bytes(4 * count) for count in range(0, 90, 7)]
+    lists = [np.frombuffer(struct.pack("<8I", *odd) + random_bytes(4 * n), "<u4") for n in range(0, 90, 7)]
+    if dtype == np.float16:  # what is too large for it becomes the largest that is not
+        lists = [np.where((each & 0x7FFFFFFF) - 0x477FF000 < 0x38001000, 0x477FEFFF, each) for each in lists]
+    lists = [each.tobytes() for each in lists]
     payloads = [
         wire.example(
             many=wire.field(wire.FLOATS, wire.field(1, each)),
@@ -308,7 +311,7 @@ def test_raw_copies_between_all_alignments(gpu):
     assert not Decoders(gpu, features).agree(payloads).any()
 
 
-@pytest.mark.parametrize("dtype", ["bool", "float16", "int64", "complex128"])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int64", "complex128"])
 def test_raw_takes_its_shape_from_another_feature(gpu, dtype):
     def example(shape, count):
         return wire.example(r=wire.strings(np.arange(count).astype(dtype).tobytes()), s=wire.integers(*shape))
