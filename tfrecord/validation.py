@@ -76,9 +76,9 @@ def validate_each(
         raise ValueError("standard input is read once, without images, an index or a cluster; name a file")
     if images:
         require("PIL", "images", "Checking images")
-    if job.shared_index is not None and not isinstance(job.shared_index, Damage):
-        if job.shared_index.names_besides(manifest.files, manifest.storage):
-            manifest.expect_indexed(job.shared_index.names_besides([], manifest.storage))
+    shared = job.shared_index
+    if not isinstance(shared, Damage | None) and shared.names_besides(manifest.files, manifest.storage):
+        manifest.expect_indexed(shared.names_besides([], manifest.storage))
     manifest.expect_all_splits()
 
     total, has_lost_ids = 0, False

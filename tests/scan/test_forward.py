@@ -42,7 +42,7 @@ def test_it_agrees_with_the_index(tmp_path, monkeypatch, compress):
     rng = random.Random(0)
     for trial in range(60):
         for name in ("FIRST_READ_SIZE", "READ_SIZE", "MAX_COPIED_WHOLE"):
-            monkeypatch.setattr(forward, name, rng.choice([13, 100, 1000, 1 << 20]))
+            monkeypatch.setattr(forward, name, rng.choice([17, 100, 1000, 1 << 20]))
         data = files.framed(rng.randbytes(rng.choice([0, 5, 84, 87, 400])) for _ in range(20))
         path = tmp_path / str(trial)
         path.write_bytes(spoiled(compress(spoiled(data, rng)), rng))
