@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from tfrecord.validation import validate as validate
     from tfrecord.writer import Writer as Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     name: module

@@ -6,7 +6,6 @@ a seeded program sees the order that it saw before.
 
 from __future__ import annotations
 
-import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -15,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from tfrecord.base.arguments import at_least
+from tfrecord.base.messages import warn
 
 __all__ = ["cycle", "sample_iterators", "shuffle_iterator"]
 
@@ -58,7 +58,7 @@ def shuffle_iterator(iterator: Iterable[Item], queue_size: int) -> Iterator[Item
     rest = iter(iterator)
     queue = list(islice(rest, at_least(1, "queue_size", queue_size)))
     if len(queue) < queue_size:
-        warnings.warn(f"the shuffle queue holds {queue_size} items, and only {len(queue)} came", stacklevel=2)
+        warn(f"the shuffle queue holds {queue_size} items, and only {len(queue)} came")
     while queue:
         slot = np.random.randint(len(queue))
         item = queue[slot]

@@ -16,6 +16,7 @@ import numpy as np
 from tfrecord.base.arrays import Integers
 from tfrecord.base.buffers import Buffer
 from tfrecord.base.text import decode_text
+from tfrecord.base.urls import as_path
 from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
 from tfrecord.scan.forward import NoRecordAt, read_forward
@@ -56,7 +57,7 @@ def read_blocks(data_path: Path, index_path: Path | None, shard: Shard | None) -
     """A shard is a run of neighbouring records. An index without a shard gives a random starting point."""
     if shard is not None and not 0 <= shard[0] < shard[1]:
         raise ValueError(f"shard must be (number, count) with 0 <= number < count, not {shard!r}")
-    with Storage().open(os.fsdecode(data_path)) as file:
+    with Storage().open(as_path(data_path)) as file:
         indexed = IndexedFile(file, index_path)
         for start, end in indexed.ranges(shard):
             yield from indexed.blocks(start, end)

@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tfrecord.base.messages import describe_error
+from tfrecord.base.urls import as_path
 from tfrecord.cli.console import DAMAGED, FAILED
 from tfrecord.errors import DamageError, TFRecordError
 from tfrecord.index import entry, files, text
@@ -22,7 +23,7 @@ __all__ = ["create_index", "create_indices", "main"]
 
 def create_index(tfrecord_file: Path, index_file: Path) -> None:
     """Writes each record's offset and size, in uncompressed bytes. A damaged file gets no index."""
-    data, index, storage = os.fsdecode(tfrecord_file), os.fsdecode(index_file), Storage()
+    data, index, storage = as_path(tfrecord_file), as_path(index_file), Storage()
     files.refuse_to_overwrite_data(index, [data], storage)
     with storage.open(data) as file:
         built = entry.index_file(file, ScanOptions(max_damage=1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch.utils.data import ChainDataset, IterableDataset, get_worker_info
 
+from tfrecord.base.messages import warn
 from tfrecord.compat import iterator_utils, reader
 from tfrecord.compat.messages import Description
 from tfrecord.compat.stream import Shard
@@ -43,11 +43,10 @@ class _Records(IterableDataset):  # type: ignore[misc]
             if has_index or (not self._is_workers_own and _passes_on(worker.dataset, self)):
                 shard = worker.id, worker.num_workers
             elif worker.num_workers > 1 and not self._is_workers_own:
-                warnings.warn(
+                warn(
                     f"this {type(self).__name__} has no index, and other code stands between it and the "
                     "DataLoader, so each worker that iterates it gets all its records. Unless that code "
-                    "shares the work out, give it an index",
-                    stacklevel=3,
+                    "shares the work out, give it an index"
                 )
         records = load(shard)
         if self.shuffle_queue_size:
