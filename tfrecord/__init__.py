@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tfrecord.errors import TFRecordError as TFRecordError
     from tfrecord.indexing import Index as Index
     from tfrecord.indexing import build_index as build_index
-    from tfrecord.inspection import infer_features as infer_features
+    from tfrecord.inference import infer_features as infer_features
     from tfrecord.loader import Loader as Loader
     from tfrecord.overview import Inspection as Inspection
     from tfrecord.overview import inspect as inspect
@@ -58,7 +58,7 @@ _HOMES = {
         "dataset": "Dataset Location mix",
         "errors": "Damage DamageError FeatureError TFRecordError",
         "indexing": "Index build_index",
-        "inspection": "infer_features",
+        "inference": "infer_features",
         "loader": "Loader",
         "overview": "Inspection inspect",
         "schema.nested": "BytesList List Sequence",

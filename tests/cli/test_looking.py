@@ -66,7 +66,8 @@ def test_inspect_samples_every_file_to_its_end(cli):
     }
     ran, names = cli("inspect", "."), {"tfrecord": tfrecord}
     exec(ran.out[ran.out.index("features = {") :], names)
-    assert tfrecord.infer_features(".") == features
+    with pytest.raises(ValueError, match="no spec reads 'odd'"):
+        tfrecord.infer_features(".")
     decoded = {**features, "tags": List(Text())}
     assert names["features"] == tfrecord.infer_features(".", decode=True) == decoded
     assert len(list(tfrecord.Dataset(".", features))) == 6001

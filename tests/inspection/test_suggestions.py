@@ -10,6 +10,11 @@ from tests.support import files, wire
 from tests.support.wire import example, feature_lists, floats, integers, strings
 from tests.tfds.recorded import REAL
 from tfrecord import Bytes, BytesList, Fixed, List, Raw, Sequence, Tensor, Text, VarLen
+from tfrecord.inspection.sample import sample_file
+from tfrecord.inspection.seen import Detail
+from tfrecord.inspection.suggestions import Style, suggest
+from tfrecord.scan.scanner import ScanOptions
+from tfrecord.storage import Storage
 
 JPEG = b"\xff\xd8\xff\xe0" + bytes(8)
 
@@ -46,10 +51,10 @@ def pixels(count):
         ([[b"\0\1"], [b"\2\0"]], Bytes(), Bytes()),
         ([[b""]], Bytes(), Bytes()),
         ([[b"a", b"b"], [b"c"]], BytesList(), List(Text())),
-        ([[b"a", b"b"], [b"c", b"d"]], BytesList(), List(Text(), 2)),
+        ([[b"a", b"b"], [b"c", b"d"]], BytesList(), List(Text())),
         ([[b"a", b"b"], None], BytesList(), List(Text())),
-        ([[JPEG, JPEG], [JPEG, b"404"]], BytesList(), BytesList(2)),
-        ([[b"\0", b"a", b"\xff"]] * 2, BytesList(), List(Raw("uint8", ()), 3)),
+        ([[JPEG, JPEG], [JPEG, b"404"]], BytesList(), BytesList()),
+        ([[b"\0", b"a", b"\xff"]] * 2, BytesList(), List(Raw("uint8", ()))),
         ([[tensor(2, 3)], [tensor(2, 3)]], Bytes(), Tensor("float32", (2, 3))),
         ([[tensor(2, 3)], [tensor(0, 3)]], Bytes(), Tensor("float32", (-1, 3))),
         ([[tensor(2, dtype=3)], [tensor(dtype=3)]], Bytes(), Tensor("int32")),
@@ -109,16 +114,31 @@ def test_feature_lists(infer, caplog):
     plain, decoded = (infer(record(1), record(2), decode=decode) for decode in (False, True))
     assert [(plain[key], decoded[key]) for key in ("frames", "words", "x")] == [
         (Sequence(Bytes()), Sequence(Raw("uint8", ("height", "width")))),
-        (Sequence(BytesList()), Sequence(List(Text()), 2)),
-        (Sequence(Fixed("float32")), Sequence(Fixed("float32"), 3)),
+        (Sequence(BytesList()), Sequence(List(Text()))),
+        (Sequence(Fixed("float32")), Sequence(Fixed("float32"))),
     ]
     assert caplog.text == ""
 
 
-def test_a_count_that_rests_on_a_part_of_the_records_is_a_warning(tmp_path, caplog):
-    path = files.write(tmp_path / "data", [example(tags=strings(b"a", b"b"), n=integers(1, 2))] * 2001)
-    assert tfrecord.infer_features(path, decode=True)["tags"] == List(Text(), 2)
-    assert "the count of 'tags' is that of each sampled record" in caplog.text
+def test_a_list_outside_the_sample_is_read_whole(tmp_path):
+    def record(length):
+        return example(tags=strings(*[b"a"] * length)) + feature_lists(steps=[floats(1)] * length)
+
+    specs = tfrecord.infer_features(files.write(tmp_path / "sampled", [record(2)] * 2), decode=True)
+    longer = tfrecord.Dataset(files.write(tmp_path / "other", [record(4)]), specs)[0]
+    assert (len(longer["tags"]), len(longer["steps"])) == (4, 4)
+
+
+def test_of_entries_with_one_key_the_last_counts(infer):
+    assert infer(example(x=floats(1), n=integers(1)) + example(x=integers(1, 2)))["x"] == Fixed("int64", 2)
+
+
+def test_a_tensor_that_repeats_one_value_is_not_expanded(tmp_path):
+    zeros = wire.tensor(1, [2048, 2048], rest=wire.field(5, bytes(4)))
+    path = str(files.write(tmp_path / "data", [example(t=strings(zeros))] * 2))
+    _, sample = sample_file(path, 1, Storage(None), ScanOptions(), Detail.STATISTICS)
+    assert suggest(sample, Style.DECODED).specs == {"t": Tensor("float32", (2048, 2048))}
+    assert sample.context.keys["t"].numbers.summary().counts.sum() == 0
 
 
 @pytest.mark.parametrize("decode", [False, True])
@@ -133,21 +153,23 @@ def test_a_key_in_both_halves(infer, decode):
     assert infer(context + taken + steps, context, decode=decode)["x/steps/steps"] == listed
 
 
-def test_a_key_of_several_kinds_is_a_warning(infer, caplog):
-    first = example(x=integers(1), n=integers(1)) + feature_lists(y=[floats(1), strings(b"")])
-    assert infer(first, example(x=floats(1), n=integers(1))).keys() == {"n"}
-    assert "no spec reads 'x', which is stored as float_list and as int64_list" in caplog.text
-    assert "no spec reads the feature list 'y'" in caplog.text
+def test_a_key_of_several_kinds_is_refused(infer):
+    with pytest.raises(
+        ValueError, match="no spec reads 'x', which is stored as float_list and as int64_list"
+    ):
+        infer(example(x=integers(1), n=integers(1)), example(x=floats(1), n=integers(1)))
+    with pytest.raises(ValueError, match="no spec reads the feature list 'y'"):
+        infer(feature_lists(y=[floats(1), strings(b"")]))
 
 
 @pytest.mark.parametrize("paths", ["shapes/1.0.0", "zoo/1.0.0/*-00001-of-*", "templated/*/*", "custom/1.0.0"])
 def test_a_tfds_folders_own_specs(paths, caplog):
     name = paths.partition("/")[0]
     assert tfrecord.infer_features(REAL / paths, decode=True) == tfrecord.tfds.info(REAL / name).features
-    assert bool(caplog.text) == (name == "custom")
+    assert caplog.text == ""
 
 
-def test_what_a_tfds_folder_does_not_declare_comes_from_the_records(tmp_path, caplog):
+def test_what_a_tfds_folder_does_not_declare_comes_from_the_records(tmp_path):
     folder = shutil.copytree(REAL / "shapes/1.0.0", tmp_path / "shapes")
     own = tfrecord.infer_features(folder, decode=True)
     assert tfrecord.infer_features(REAL / "classic/1.0.0")["text"] == Bytes()
@@ -155,4 +177,3 @@ def test_what_a_tfds_folder_does_not_declare_comes_from_the_records(tmp_path, ca
     assert tfrecord.infer_features(folder, decode=True) == {**own, "added": Text("")}
     (folder / "features.json").unlink()
     assert tfrecord.infer_features(folder, decode=True)["label"] == VarLen("int64")
-    assert "from the records alone" in caplog.text

@@ -11,6 +11,7 @@ from tests.support import files
 from tests.support.wire import example, integers, strings
 from tests.tfds.recorded import CASES, REAL, assert_as_recorded
 from tfrecord import Bytes, BytesList, Fixed, List, Raw, Text, VarLen, tfds
+from tfrecord.tfds import connectors
 
 
 @pytest.mark.parametrize("name", ["zoo", "classic", "write_only"])
@@ -65,7 +66,7 @@ def test_lists_of_a_fixed_length_are_axes():
     assert (batch["grid"].shape, batch["pairs"].values.shape[1:]) == ((2, 2, 3), (2,))
 
 
-def test_what_cannot_be_interpreted_is_read_as_stored(caplog):
+def test_what_cannot_be_interpreted_is_read_as_stored():
     ds = tfds.load(REAL / "custom", "train")
     assert ds.features == {
         "brain_float": BytesList(),
@@ -76,16 +77,61 @@ def test_what_cannot_be_interpreted_is_read_as_stored(caplog):
         "zz": Text(""),
     }
     assert (ds[0]["z/parts"].tolist(), ds[0]["two_open_axes"].tolist()) == ([1, 2], [1, 2, 3, 4])
-    reasons = ["its dtype is bfloat16", "__main__.Doubled", "several axes", "under 'z/note', 'z/parts'"]
-    assert all(reason in message for reason, message in zip(reasons, caplog.messages, strict=True))
     assert tfds.info(REAL / "custom").features == ds.features
 
 
-def test_class_names_that_do_not_match_their_count_are_a_warning(copy, caplog):
+def test_a_feature_that_can_be_neither_interpreted_nor_found_is_refused(copy):
+    folder = copy("custom")
+    files.write(folder / "custom-train.tfrecord-00000-of-00001", [example(zz=strings(b"a"))])
+    with pytest.raises(ValueError, match=r"'brain_float' cannot be interpreted \(its dtype is bfloat16\)"):
+        tfds.load(folder, "train")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_class_names_as_people_save_them(copy, encoding, end):
+    folder, names = copy("classic"), ["cat", "café", "guinea pig"]
+    (folder / "label.labels.txt").write_bytes((end.join(names) + 2 * end).encode(encoding))
+    assert tfds.info(folder).class_names["label"] == names
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [(b"dog\neel\n", "has 2 names, and features.json says 3"), (b"cat\ncaf\xe9\neel", "is not UTF-8")],
+)
+def test_class_names_that_would_be_wrong_are_refused(copy, content, problem):
     folder = copy("classic")
-    (folder / "label.labels.txt").write_text("dog\r\n\nguinea pig\n")
-    assert tfds.info(folder).class_names["label"] == ["dog", "guinea pig"]
-    assert "label.labels.txt has 2 names, and features.json says 3" in caplog.text
+    (folder / "label.labels.txt").write_bytes(content)
+    with pytest.raises(ValueError, match=f"label.labels.txt {problem}"):
+        tfds.info(folder)
+
+
+def declare(folder, **features):
+    """Each feature is the name of its class, and its content."""
+
+    def node(kind, content):
+        name = kind[0].lower() + kind[1:]
+        return {"pythonClassName": f"tensorflow_datasets.core.features.{kind}", name: content}
+
+    members = {name: node(*each) for name, each in features.items()}
+    (folder / "features.json").write_text(json.dumps(node("FeaturesDict", {"features": members})))
+    return folder
+
+
+def test_classes_are_numbered_only_up_to_a_limit(copy, monkeypatch):
+    monkeypatch.setattr(connectors, "MAX_NUMBERED_CLASSES", 3)
+    counts = {"a": 2, "b": 2, "c": 2**60}
+    folder = declare(
+        copy("templated"), **{key: ("ClassLabel", {"numClasses": n}) for key, n in counts.items()}
+    )
+    assert tfds.info(folder).class_names == {"a": ["0", "1"]}
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("int64", [2**30]), ("string", [2**30, -1])])
+def test_a_shape_that_would_take_gigabytes_for_nothing_is_refused(copy, dtype, shape):
+    tensor = {"dtype": dtype, "shape": {"dimensions": shape}, "optional": dtype != "string"}
+    with pytest.raises(ValueError, match="more than 8,388,608 values"):
+        tfds.info(declare(copy("templated"), x=("Tensor", tensor)))
 
 
 def nested(values, *lengths):

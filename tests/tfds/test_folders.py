@@ -48,15 +48,20 @@ def test_another_file_format(copy):
     assert ids(tfds.load(folder, "train")) == [7]
 
 
-def test_without_features_json_the_cure_works(copy):
-    folder = copy("numbered")
+def test_a_folder_from_before_features_json_has_inferred_specs_and_its_class_names(copy):
+    folder = copy("shapes")
+    declared, (first,) = tfds.info(folder), tfds.load(folder, "test[:1]")
     (folder / "features.json").unlink()
-    with pytest.raises(
-        FileNotFoundError, match=r"splits train, test, dev-2, but no features\.json"
-    ) as raised:
-        tfds.load(folder, "test")
-    features = eval(re.search(r"features=(.*\))", raised.value.strerror)[1])
-    assert ids(tfds.load(folder, "test", features=features)) == list(range(50, 60))
+    assert tfds.info(folder) == declared
+    assert bytes(tfds.load(folder, "test")[0]["image"]) == bytes(first["image"])
+
+
+def test_names_from_the_folder_are_escaped_and_quoted(copy):
+    folder = copy("arrays")
+    declared = {**json.loads((folder / "dataset_info.json").read_text()), "name": "a; b\x1b"}
+    (folder / "dataset_info.json").write_text(json.dumps(declared))
+    with pytest.raises(ValueError, match=re.escape(r"tfds build 'a; b\x1b' --file")):
+        tfds.info(folder)
 
 
 def test_folders_of_other_kinds(tmp_path):

@@ -13,15 +13,13 @@ from tfrecord import tfds
 SHARD = "numbered-train.tfrecord-0000{}-of-00004".format  # of 12, 13, 13 and 12 records
 
 
-def test_every_recorded_split(caplog):
+def test_every_recorded_split():
     for split, expected in CASES["splits"].items():
-        caplog.clear()
-        if expected is None:
-            with pytest.raises(ValueError, match=r"numbered/1\.10\.0: "):
-                tfds.load(REAL / "numbered", split)
-        else:
+        if expected:
             assert ids(tfds.load(REAL / "numbered", split)) == expected, split
-            assert ("has no records" in caplog.text) == bool(caplog.text) == (not expected)
+        else:
+            with pytest.raises(ValueError, match=r"numbered/1\.10\.0: .*" + "no records" * (expected == [])):
+                tfds.load(REAL / "numbered", split)
 
 
 def test_a_file_name_template():

@@ -7,7 +7,7 @@ import tfrecord
 from tests.tfds.recorded import REAL
 from tests.write.test_specs import copied, encoded, rows
 from tfrecord import List, Text
-from tfrecord.schema.tfds.specs import Nested
+from tfrecord.schema.tfds_specs import Nested
 from tfrecord.write.encoder import Encoder
 
 

@@ -11,15 +11,11 @@ from tfrecord.base.machine import usable_cores
 from tfrecord.base.messages import log_event, some_of
 from tfrecord.format.records import Records
 from tfrecord.inspection.sample import REMOTE_SAMPLE_RECORDS, SAMPLE_BYTES, SAMPLE_RECORDS, Sample
-from tfrecord.inspection.seen import Detail, Origin, Seen
+from tfrecord.inspection.seen import Detail, Origin
+from tfrecord.inspection.suggestions import Style, suggest
 from tfrecord.read.bulk import parts_of
 from tfrecord.read.reader import Reader
-from tfrecord.schema.feature import FeatureSpec
-from tfrecord.schema.nested import List, Sequence
-from tfrecord.schema.numbers import Fixed, VarLen
-from tfrecord.schema.rows import Payload
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.strings import Bytes, Text
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Table
 
 MAX_WARNINGS = 10
@@ -27,20 +23,7 @@ MAX_WARNINGS = 10
 
 def inferred_features(reader: Reader) -> dict[str, Spec]:
     """Specs without defaults, so that whatever is absent is null."""
-    sample = _sample(reader)
-    if sample.payload == "other":
-        return {"payload": Payload()}
-    specs: dict[str, Spec] = {}
-    for key, seen in sorted(sample.context.keys.items()):
-        if spec := _spec(seen, may_be_scalar=True):
-            specs[key] = spec
-    for key, seen in sorted(sample.feature_lists.keys.items()):
-        name = key
-        while name in specs or (name != key and name in sample.feature_lists.keys):
-            name += "/steps"
-        if step := _spec(seen, may_be_scalar=not seen.without_kind):
-            specs[name] = Sequence(step, key=key)
-    return specs
+    return suggest(_sample(reader), Style.NULLABLE).complete_specs("the records have no one Arrow schema")
 
 
 def _sample(reader: Reader) -> Sample:
@@ -48,24 +31,11 @@ def _sample(reader: Reader) -> Sample:
     budget = REMOTE_SAMPLE_RECORDS if reader.backing().catalog.remote else SAMPLE_RECORDS
     count = min(len(reader), budget, max(2, int(SAMPLE_BYTES / max(1, reader.mean_size))))
     ids = np.sort(np.random.default_rng(0).choice(len(reader), count, replace=False))
-    sample, unused = Sample(Detail.CONTENTS), Origin("", 0)
+    sample = Sample(Detail.CONTENTS)
     with closing(reader.fetcher(threads=usable_cores())) as fetcher:
         for part in parts_of(fetcher, ids):
-            for payload in fetcher.fetch(part, None).batch:
-                sample.add(payload, unused)
+            sample.add({Origin("", row): each for row, each in enumerate(fetcher.fetch(part, None).batch)})
     return sample
-
-
-def _spec(seen: Seen, may_be_scalar: bool) -> FeatureSpec | None:
-    """A list may have any length, since the sample does not show every record."""
-    if len(seen.kinds) != 1:
-        return None
-    is_scalar = may_be_scalar and seen.lengths.only == 1
-    if seen.kinds == {"bytes_list"}:
-        string = Text() if seen.strings.are_text else Bytes()
-        return string if is_scalar else List(string)
-    dtype = "int64" if seen.kinds == {"int64_list"} else "float32"
-    return Fixed(dtype) if is_scalar else VarLen(dtype)
 
 
 class LeftOutKeys:

@@ -18,6 +18,8 @@ ALIASES: dict[str, tuple[str, dict[str, str]]] = {
     "tfrecord.index.public": ("tfrecord", {}),
     "tfrecord.omissions": ("tfrecord.read.old_pickles", {"Omissions": "FirstOmissions"}),
     "tfrecord.storage.seek": ("tfrecord.inflate.seek", {}),
+    "tfrecord.schema.tfds": ("tfrecord.schema.tfds_specs", {}),
+    "tfrecord.schema.tfds.specs": ("tfrecord.schema.tfds_specs", {}),
     "tfrecord.gpu": ("tfrecord.decode.gpu", {}),
     "tfrecord.gpu.ragged": ("tfrecord.decode.gpu.ragged", {}),
     "tfrecord.example_pb2": ("tfrecord.compat.example_pb2", {}),

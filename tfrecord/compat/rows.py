@@ -1,6 +1,6 @@
 """Turns blocks into a dict for each record, with one native decode for each block.
 
-The native decoder needs to know each key's kind. What a description leaves open is taken from a sample
+The native decoder needs to know each key's kind. What a description leaves open is taken from a block's first
 record. A record that does not fit goes through protobuf, which then gives its values or its error.
 """
 
@@ -21,8 +21,8 @@ from tfrecord.compat.example_pb2 import Example, SequenceExample
 from tfrecord.compat.messages import DTYPES, KINDS, Description, extract_feature_dict, kind_named, type_names
 from tfrecord.compat.stream import Block
 from tfrecord.compat.strings import bytes_value
-from tfrecord.decode import explain
 from tfrecord.decode.cpu import native_decoder
+from tfrecord.decode.survey import survey
 from tfrecord.format.records import Code
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Column, Content, Lists, Rule, Table
 
@@ -44,9 +44,8 @@ def read_rows(blocks: Iterable[Block], *descriptions: Description) -> Iterator[A
     decoder = None
     for block in blocks:
         if decoder is None:
-            sample = next(block.payloads(slice(1)))
             sections = zip(wanted, (CONTEXT, FEATURE_LISTS), strict=False)
-            decoder = _decoder(tuple(_layout(names, section, sample) for names, section in sections))
+            decoder = _decoder(tuple(_layout(names, section, block) for names, section in sections))
         rows, misfits = decoder.decode(block)
         done = 0
         for misfit, payload in zip(
@@ -57,7 +56,7 @@ def read_rows(blocks: Iterable[Block], *descriptions: Description) -> Iterator[A
             done = misfit + 1
         yield from rows
         if 2 * len(misfits) > len(block.starts):
-            decoder = None  # the sample was not typical
+            decoder = None  # its first record was not typical
 
 
 class BlockDecoder:
@@ -102,12 +101,11 @@ class BlockDecoder:
 _decoder = lru_cache(16)(BlockDecoder)  # some data sets have a file for each record
 
 
-def _layout(names: Mapping[str, str | None], section: int, sample: memoryview) -> Layout:
+def _layout(names: Mapping[str, str | None], section: int, block: Block) -> Layout:
     stored: dict[str, str] = {}
     if not names or None in names.values():
-        for key, features in _native.describe(sample, section).items():
-            kind = max((kind for kind, _ in features), default=0)
-            stored[key.decode(errors="replace")] = explain.KINDS[kind or 2]
+        first = survey(block.buffer, block.starts[:1], block.sizes[:1], section)
+        stored = {key: max(each.kinds, default="float_list") for key, each in first.items()}
     kinds = tuple(
         (key, stored.get(key, "float_list") if typename is None else kind_named(typename, key))
         for key, typename in (names or dict.fromkeys(sorted(stored))).items()

@@ -12,7 +12,7 @@ from tfrecord.base.arrays import Array, Shape
 from tfrecord.format.example import message_type
 from tfrecord.schema.tensor import TENSOR_DTYPES
 
-MAX_REPEATED_BYTES = 16 << 20  # a TensorProto may repeat its last value, and so claim more than it stores
+MAX_GROWTH = 16  # a TensorProto may repeat its last value, and so claim far more than it stores
 
 _IMAGES = {
     "JPEG": rb"\xff\xd8\xff",
@@ -80,7 +80,7 @@ def as_tensor(value: bytes) -> StoredTensor | None:
     if not has_numpy_dtype(dtype := TENSOR_DTYPES[number]):
         return StoredTensor(dtype, shape, None)
     sizes = counts * np.dtype(dtype).itemsize
-    if sizes[0] > max(MAX_REPEATED_BYTES, 8 * len(value)):
+    if sizes[0] > MAX_GROWTH * len(value):
         return StoredTensor(dtype, shape, None)
     values = np.empty(sizes[0], np.uint8)
     fits = _native.tensor_values(*string, number, values, sizes) < 0

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from itertools import groupby
+from operator import itemgetter
 
+import numpy as np
+
+from tfrecord import _native
+from tfrecord.base.arrays import offsets_of
+from tfrecord.decode.survey import survey
 from tfrecord.errors import Damage, DamageError, TFRecordError
+from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.index.entry import FileIndex
 from tfrecord.inspection.payloads import opens_event_file, parse
 from tfrecord.inspection.pictures import Pictures
@@ -16,11 +24,19 @@ from tfrecord.inspection.shape_keys import ItemSizes, ShapeKeys, element_counts
 from tfrecord.inspection.statistics import Numbers
 from tfrecord.read.one_file import OneFile
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
 from tfrecord.storage import Storage, is_url
 
 SAMPLE_RECORDS = 2000
 SAMPLE_BYTES = 256 << 20
 REMOTE_SAMPLE_RECORDS = 200  # each costs a request
+PART_BYTES = 4 << 20  # of payloads that are held at once
+
+_KEPT_KINDS = {
+    Detail.KINDS: (),
+    Detail.CONTENTS: ("bytes_list",),
+    **dict.fromkeys([Detail.STATISTICS, Detail.PICTURES], ("bytes_list", "float_list", "int64_list")),
+}
 
 
 @dataclass
@@ -53,6 +69,10 @@ class Sample:
     damage: list[Damage] = field(default_factory=list)  # that only the sample met
 
     @property
+    def halves(self) -> dict[int, Half]:
+        return {CONTEXT: self.context, FEATURE_LISTS: self.feature_lists}
+
+    @property
     def examples(self) -> int:
         return self.payloads["example"] + self.payloads["sequence_example"]
 
@@ -77,35 +97,43 @@ class Sample:
                 return None
         return layout
 
-    def add(self, payload: bytes, origin: Origin) -> None:
-        self.sizes.add([len(payload)])
-        example = parse(payload)
-        if example is None:
-            self.payloads["other"] += 1
-            self.has_events |= opens_event_file(payload)
-            if self.detail >= Detail.CONTENTS:
-                self.others.add_strings([payload], self.detail, origin)
-            return
-        self.payloads["sequence_example" if example.feature_lists.feature_list else "example"] += 1
-        elements = element_counts(example.context.feature) if self.detail >= Detail.CONTENTS else {}
+    def add(self, payloads: dict[Origin, bytes]) -> None:
+        self.sizes.add(list(map(len, payloads.values())))
+        origins, examples = [], []
+        for origin, payload in payloads.items():
+            if (example := parse(payload)) is None:
+                self.payloads["other"] += 1
+                self.has_events |= opens_event_file(payload)
+                if self.detail >= Detail.CONTENTS:
+                    self.others.add_strings([payload], self.detail, [origin])
+                continue
+            self.payloads["sequence_example" if example.feature_lists.feature_list else "example"] += 1
+            if self.detail >= Detail.PICTURES:
+                self.pictures.add(example, origin)
+            origins.append(origin)
+            examples.append(payload)
+        self._add_keys(examples, origins)
 
-        def add_feature(half: Half, key: str, seen: Seen, feature: Any) -> None:
-            seen.add(feature, self.detail, origin)
-            if seen.string_sizes.bounds and half.item_sizes.is_open(key):
-                half.item_sizes.add(key, set(map(len, feature.bytes_list.value)), elements)
-
-        for key, feature in example.context.feature.items():
-            seen = self.context.seen(key)
-            seen.records += 1
-            add_feature(self.context, key, seen, feature)
-        for key, steps in example.feature_lists.feature_list.items():
-            seen = self.feature_lists.seen(key)
-            seen.records += 1
-            seen.steps.add([len(steps.feature)])
-            for feature in steps.feature:
-                add_feature(self.feature_lists, key, seen, feature)
-        if self.detail >= Detail.PICTURES:
-            self.pictures.add(example, origin)
+    def _add_keys(self, examples: list[bytes], origins: list[Origin]) -> None:
+        """A key at a time for all the records, so that a wide table takes no step in Python for a value."""
+        data, sizes = (
+            _native.frame(list(examples)),
+            np.array(list(map(len, examples)), np.int64) + FRAMING_SIZE,
+        )
+        framed = np.frombuffer(data, np.uint8), offsets_of(sizes)[:-1], sizes
+        elements_in = cache(lambda row: element_counts(parse(examples[row]).context.feature))
+        for section, half in self.halves.items():
+            for key, stored in survey(*framed, section, _KEPT_KINDS[self.detail]).items():
+                (seen := half.seen(key)).add(stored)
+                if stored.strings is None:
+                    continue
+                places = stored.strings.tolist()
+                strings = [data[start : start + size] for start, size, _ in places]
+                seen.add_strings(strings, self.detail, (origins[row] for _, _, row in places))
+                for row, own in groupby(places, itemgetter(2)):
+                    if not half.item_sizes.is_open(key):
+                        break
+                    half.item_sizes.add(key, {size for _, size, _ in own}, elements_in(row))
 
     def merge(self, other: Sample) -> None:
         self.population += other.population
@@ -128,13 +156,18 @@ def sample_file(
         affordable = SAMPLE_BYTES * index.records // max(1, index.data_size)
         budget = min(affordable, REMOTE_SAMPLE_RECORDS if is_url(path) else SAMPLE_RECORDS)
         count = min(index.records, max(2, budget // files))
+        part, size = dict[Origin, bytes](), 0
         for step in range(count):
             record = step * (index.records - 1) // max(1, count - 1)
             try:
-                sample.add(file.payload(record), Origin(path, record))
+                part[Origin(path, record)] = payload = file.payload(record)
+                size += len(payload)
             except DamageError as error:
                 if error.damage and error.damage not in index.damage:
                     sample.damage.append(error.damage)
             except TFRecordError:
                 sample.payloads["other"] += 1  # too large to be an Example
+            if size > PART_BYTES or step == count - 1:
+                sample.add(part)
+                part, size = {}, 0
     return index, sample

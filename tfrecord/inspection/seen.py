@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from tfrecord.base.arrays import Shape
+from tfrecord.decode.survey import StoredKey
 from tfrecord.inspection.payloads import IMAGE_FORMATS, StoredTensor, as_tensor, image_format
 from tfrecord.inspection.statistics import Extent, Numbers, Words
 
@@ -77,15 +79,13 @@ class Strings:
     def are_tensors(self) -> bool:
         return self.contents.keys() == {"TensorProto"}
 
-    def add(self, string: bytes, count: int, origin: Origin) -> StoredTensor | None:
+    def add(self, string: bytes, count: int) -> StoredTensor | None:
         image, tensor = image_format(string), as_tensor(string)
         is_utf8 = not image and _is_utf8(string)
         self.are_utf8 &= is_utf8
         if tensor:
             self.tensors.dtypes.add(tensor.dtype)
             self.tensors.shapes.add(tensor.shape)
-        if not image:
-            self.first_non_image = self.first_non_image or origin
         plain = "empty" if not string else "text" if is_utf8 and not _CONTROL.search(string) else "binary"
         self.contents[image or ("TensorProto" if tensor else plain)] += count
         return tensor
@@ -113,25 +113,27 @@ class Seen:
     sizes: Numbers = field(default_factory=Numbers)  # of the strings
     words: Words = field(default_factory=Words)
 
-    def add(self, feature: Any, detail: Detail, origin: Origin) -> None:
-        kind = feature.WhichOneof("kind")
-        if kind is None:
-            self.without_kind += 1
-            return
-        values = getattr(feature, kind).value
-        self.kinds.add(kind)
-        self.lengths.add([len(values)])
-        if kind != "bytes_list":
-            if detail >= Detail.STATISTICS:
-                self.numbers.add(values)
-        elif detail >= Detail.CONTENTS:
-            self.add_strings(values[:], detail, origin)
+    def add(self, stored: StoredKey) -> None:
+        """All but its strings."""
+        self.records += stored.records
+        self.without_kind += stored.without_kind
+        self.kinds |= stored.kinds
+        self.lengths.add(stored.lengths)
+        self.steps.add(stored.steps)
+        for numbers in (stored.integers, stored.floats):
+            if numbers is not None:
+                self.numbers.add(numbers)
 
-    def add_strings(self, strings: list[bytes], detail: Detail, origin: Origin) -> None:
-        counts = Counter(strings) if len(strings) > 1 else dict.fromkeys(strings, 1)
+    def add_strings(self, strings: list[bytes], detail: Detail, origins: Iterable[Origin]) -> None:
+        if self.strings.first_non_image is None:
+            others = (
+                origin for each, origin in zip(strings, origins, strict=False) if not image_format(each)
+            )
+            self.strings.first_non_image = next(others, None)
+        counts = Counter(strings)
         self.string_sizes.add(map(len, counts))
         for string, count in counts.items():
-            tensor = self.strings.add(string, count, origin)
+            tensor = self.strings.add(string, count)
             if detail >= Detail.STATISTICS and tensor and tensor.values is not None:
                 self.numbers.add(_as_real_numbers(tensor.values).repeat(count))
         if detail >= Detail.STATISTICS:

@@ -13,7 +13,6 @@ from tfrecord.base.public import public
 from tfrecord.base.urls import as_path
 from tfrecord.inspection.sample import Sample, sample_file
 from tfrecord.inspection.seen import Detail
-from tfrecord.inspection.tfds_folder import tfds_folder_of
 from tfrecord.overview import page, printing
 from tfrecord.overview.findings import Findings
 from tfrecord.overview.page import check_page_name as check_page_name
@@ -21,6 +20,7 @@ from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.jobs import Job, OnProgress
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.survey import Outcome, Report, Survey, add_damage, join_reports, report_damage
+from tfrecord.tfds.recognition import tfds_folder_of
 
 if TYPE_CHECKING:
     from tfrecord.schema.spec import Spec

@@ -16,11 +16,11 @@ from tfrecord.inspection.payloads import IMAGE_FORMATS
 from tfrecord.inspection.sample import Half, Sample
 from tfrecord.inspection.seen import Origin, Seen, Strings
 from tfrecord.inspection.statistics import Extent
-from tfrecord.inspection.suggestions import Suggestions, suggest
-from tfrecord.inspection.tfds_folder import TfdsFolder
-from tfrecord.schema.tfds.connectors import read_class_names
+from tfrecord.inspection.suggestions import Style, Suggestions, suggest
 from tfrecord.storage import Storage
 from tfrecord.survey import Outcome
+from tfrecord.tfds.connectors import read_class_names
+from tfrecord.tfds.recognition import TfdsFolder
 
 _PAYLOADS = {"example": "Examples", "sequence_example": "SequenceExamples", "other": "not Examples"}
 _DTYPES_OF_SIZE = {2: "float16, int16 or uint16", 4: "float32 or int32", 8: "float64 or int64"}
@@ -145,7 +145,7 @@ class Findings:
 
     @cached_property
     def suggestions(self) -> Suggestions:
-        return suggest(self.sample, True, self.folder)
+        return suggest(self.sample, Style.DECODED, self.folder.specs(self.sample) if self.folder else None)
 
     @cached_property
     def class_names(self) -> dict[str, list[str]]:

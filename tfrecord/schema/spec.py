@@ -79,6 +79,14 @@ def output_types(features: Features) -> dict[str, OutputType]:
     return {name: spec.output_type for name, spec in features.items()}
 
 
+def stored_keys(features: Features) -> set[str]:
+    """The keys that these specs read."""
+    table = Table()
+    for name, spec in features.items():
+        spec.compile(table, name)
+    return {column.key for column in table.columns}
+
+
 def _source(value: object, prefix: str) -> str:
     if isinstance(value, Spec):
         return value.source(prefix)

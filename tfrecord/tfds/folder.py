@@ -5,30 +5,32 @@ from __future__ import annotations
 import errno
 import os
 import re
+import shlex
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from tfrecord.base.messages import some_of
-from tfrecord.base.urls import is_web, without_secrets
-from tfrecord.inspection.sample import sample_file
+import numpy as np
+
+from tfrecord.base.messages import printable, some_of
+from tfrecord.base.urls import as_path, is_web
+from tfrecord.inspection.sample import Sample, sample_file
 from tfrecord.inspection.seen import Detail
-from tfrecord.inspection.suggestions import stored_specs
+from tfrecord.inspection.suggestions import Style, suggest
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.tfds import connectors
-from tfrecord.schema.tfds.connectors import Leaf
-from tfrecord.schema.tfds.translation import specs_of
 from tfrecord.shards import dataset_info
 from tfrecord.shards.dataset_info import DatasetInfo, path_in
 from tfrecord.shards.paths import is_absent
 from tfrecord.shards.side_files import is_side_folder, name_of
-from tfrecord.storage import Storage
+from tfrecord.storage import Storage, is_url
 from tfrecord.storage.listing import Entries
+from tfrecord.tfds import connectors
+from tfrecord.tfds.connectors import Leaf
+from tfrecord.tfds.translation import specs_of
 
 if TYPE_CHECKING:
     from tfrecord.storage import Path
 
-_SAMPLE_DIVISOR = 20  # a small part of the usual sample is enough to see the keys
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -36,43 +38,37 @@ class Folder:
     """One version of a data set."""
 
     def __init__(self, path: Path, storage: Storage) -> None:
-        self._storage = storage
-        self.path, declared = _find(os.path.expanduser(os.fsdecode(path)), storage)
-        self.name, self.splits = without_secrets(self.path), declared.splits
+        self._storage, given = storage, as_path(path)
+        self.path, declared = _find(given if is_url(given) else os.path.expanduser(given), storage)
+        self.name, self.splits = printable(self.path), declared.splits
         if declared.file_format != "tfrecord":
+            command = f"tfds build {shlex.quote(declared.name)} --file_format=tfrecord"
+            problem = f"holds {declared.file_format} files, and only TFRecord files can be read"
             raise ValueError(
-                f"{self.name} holds {declared.file_format} files, and only TFRecord files can be read; "
-                f"write those with `tfds build {declared.name} --file_format=tfrecord` and another --data_dir"
+                printable(f"{self.path} {problem}; write those with `{command}` and another --data_dir")
             )
 
     def files(self, split: str) -> list[str]:
         return [path_in(self.path, shard.name) for shard in self.splits[split]]
 
-    def leaves(self) -> list[Leaf]:
+    def read_features(self) -> tuple[list[Leaf], dict[str, Spec]]:
+        """Before its version 4, TFDS wrote no features.json. The specs then come from the records."""
         try:
-            return connectors.read_leaves(self.path, self._storage)
+            leaves = connectors.read_leaves(self.path, self._storage)
         except FileNotFoundError:
-            shards = [file for split in self.splits for file in self.files(split)]
-            example = without_secrets(next(iter(shards), "SHARD"))
-            raise FileNotFoundError(
-                errno.ENOENT,
-                f"This folder has the splits {', '.join(self.splits)}, but no {connectors.FILE_NAME}. Fetch "
-                "that, or give load the specs, as in "
-                f"features=tfrecord.infer_features({example!r}, decode=True)",
-                self.name,
-            ) from None
+            specs = suggest(self._take_sample(Detail.CONTENTS), Style.DECODED).complete_specs(self.name)
+            labels = [name for name, spec in specs.items() if spec.output_type.dtype == np.int64]
+            return [Leaf(tuple(name.split("/")), classes=0) for name in labels], specs
+        return leaves, specs_of(leaves, self.path, lambda: self._take_sample(Detail.KINDS))
 
-    def specs(self, leaves: list[Leaf], files: list[str]) -> dict[str, Spec]:
-        """The first of `files` that is present shows how a feature of an unknown kind is stored."""
-
-        def sample_stored() -> dict[str, Spec]:
-            present = next((file for file in files if not is_absent(file, self._storage)), None)
-            if present is None:
-                return {}
-            _, sample = sample_file(present, _SAMPLE_DIVISOR, self._storage, ScanOptions(), Detail.KINDS)
-            return stored_specs(sample)
-
-        return specs_of(leaves, self.path, sample_stored)
+    def _take_sample(self, detail: Detail) -> Sample:
+        """From one shard, whichever split is loaded, so that all splits get the same specs."""
+        sizes = {split: sum(shard.records or 1 for shard in shards) for split, shards in self.splits.items()}
+        for split in sorted(sizes, key=lambda split: -sizes[split]):
+            for file in self.files(split):
+                if not is_absent(file, self._storage):
+                    return sample_file(file, 1, self._storage, ScanOptions(), detail)[1]
+        return Sample(detail)
 
 
 def _find(path: str, storage: Storage, may_have_configs: bool = True) -> tuple[str, DatasetInfo]:
@@ -81,7 +77,7 @@ def _find(path: str, storage: Storage, may_have_configs: bool = True) -> tuple[s
         if declared := dataset_info.read(path, storage):
             return path, declared
         raise ValueError(
-            f"the {dataset_info.FILE_NAME} in {without_secrets(path)} is not TensorFlow Datasets', or lists "
+            f"the {dataset_info.FILE_NAME} in {printable(path)} is not TensorFlow Datasets', or lists "
             "no splits; if the folder has TFRecord files, read them with tfrecord.Dataset"
         )
     if is_web(path):
@@ -107,4 +103,4 @@ def _entries(path: str, storage: Storage) -> Entries:
 
 def _not_found(detail: str, path: str) -> FileNotFoundError:
     message = f"No {dataset_info.FILE_NAME} is in this folder. {detail}"
-    return FileNotFoundError(errno.ENOENT, message, without_secrets(path))
+    return FileNotFoundError(errno.ENOENT, printable(message), str(path))

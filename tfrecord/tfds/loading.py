@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord.base.arguments import OnDamage, skips
 from tfrecord.base.arrays import Integers, as_array, as_ids
-from tfrecord.base.messages import log_event
+from tfrecord.base.messages import log_event, printable, require, some_of
 from tfrecord.dataset import Dataset
 from tfrecord.errors import DamageError
 from tfrecord.indexing import build_index
 from tfrecord.order.picks import picks_of
 from tfrecord.read.selection import Selection
 from tfrecord.schema.spec import Features, Spec
-from tfrecord.schema.tfds.connectors import read_class_names
+from tfrecord.schema.storing import as_string
 from tfrecord.storage import Storage, StorageOptions
+from tfrecord.tfds.connectors import Pixels, read_class_names
 from tfrecord.tfds.folder import Folder
 from tfrecord.tfds.splits import Piece, pieces_of
 from tfrecord.validation import Report, against_declared
@@ -31,9 +33,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Info:
+    """What a TFDS folder declares."""
+
     splits: dict[str, int]  # the records in each
     features: dict[str, Spec]
     class_names: dict[str, list[str]]
+    _pixels: dict[str, Pixels] | None = field(default=None, repr=False, compare=False)
+
+    def decode_image(self, name: str, data: Any) -> NDArray[Any]:
+        """The pixels that TFDS gives, in the declared dtype and as (height, width, channels).
+
+        `data` is one encoded image of the output `name`, or one frame. It needs the extra `images`.
+        """
+        if not self._pixels or name not in self._pixels:
+            declared = some_of(list(map(repr, self._pixels or ())), 20) or "none"
+            raise ValueError(f"the folder declares no image {name!r}; its images are {declared}")
+        require("PIL", "images", "decoding an image")
+        from tfrecord.tfds.images import decode_image
+
+        try:
+            return decode_image(as_string(data), *self._pixels[name])
+        except (OSError, SyntaxError, ValueError) as error:  # Pillow raises each of these
+            raise ValueError(f"this image of {name!r} cannot be decoded: {error}") from None
 
 
 class Run(NamedTuple):
@@ -48,11 +69,12 @@ def info(folder: Path, *, storage_options: StorageOptions | None = None) -> Info
     """What a folder declares. `folder` is a version's, or the data set's, which means its latest version."""
     storage = Storage(storage_options)
     found = Folder(folder, storage)
-    leaves = found.leaves()
+    leaves, specs = found.read_features()
     return Info(
         {split: sum(_shard_lengths(found, split, storage_options)) for split in found.splits},
-        found.specs(leaves, [file for split in found.splits for file in found.files(split)]),
-        read_class_names(leaves, found.path, storage),
+        specs,
+        read_class_names(leaves, found.path, storage, numbered=True),
+        {leaf.name: leaf.pixels for leaf in leaves if leaf.pixels},
     )
 
 
@@ -83,7 +105,7 @@ def load(
     declared = {run.path: run.declared for run in runs}
     paths = list(declared)
     if features is None:
-        features = found.specs(found.leaves(), paths)
+        _, features = found.read_features()
     dataset_options |= {"on_damage": on_damage, "storage_options": storage_options}
     exclude = as_ids(exclude, sum(len(run.records) for run in runs))
 
@@ -118,7 +140,7 @@ def _runs_of(folder: Folder, split: str, storage_options: StorageOptions | None)
     try:
         pieces = pieces_of(split, folder.splits, lengths_of)
     except ValueError as error:
-        raise ValueError(f"{folder.name}: {error}") from None
+        raise ValueError(f"{folder.name}: {printable(str(error))}") from None
 
     def runs_in(piece: Piece) -> Iterable[Run]:
         lengths, (start, stop) = lengths_of(piece.split), (piece.records.start, piece.records.stop)
@@ -132,8 +154,7 @@ def _runs_of(folder: Folder, split: str, storage_options: StorageOptions | None)
         return needed
     if not runs:
         raise ValueError(f"{folder.name}: {split!r} has no shards; was the data set written to its end?")
-    log_event(f"{folder.name}: the split {split!r} has no records")
-    return runs[:1]  # a Dataset needs a file
+    raise ValueError(f"{folder.name}: the split {split!r} has no records; take a larger slice")
 
 
 def _ids_of(runs: list[Run], lengths: dict[str, int]) -> range | Integers:

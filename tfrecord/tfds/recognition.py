@@ -6,11 +6,13 @@ import os
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tfrecord.base.messages import log_event
 from tfrecord.base.urls import split_query
-from tfrecord.schema.tfds.connectors import Leaf, read_leaves
+from tfrecord.inspection.sample import Sample
+from tfrecord.schema.spec import Spec
 from tfrecord.shards import dataset_info
 from tfrecord.storage import Storage
+from tfrecord.tfds.connectors import Leaf, read_leaves
+from tfrecord.tfds.translation import specs_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,10 @@ class TfdsFolder:
     name: str
     splits: dict[str, int | None]  # the records that each declares
     starts: dict[str, tuple[str, int | None]]  # for each file, its split and its first record's id in that
-    leaves: list[Leaf]  # none if features.json cannot be read
+    leaves: list[Leaf]  # none without a features.json
+
+    def specs(self, sample: Sample) -> dict[str, Spec]:
+        return specs_of(self.leaves, self.path, lambda: sample)
 
 
 def tfds_folder_of(files: list[str], storage: Storage) -> TfdsFolder | None:
@@ -50,6 +55,5 @@ def tfds_folder_of(files: list[str], storage: Storage) -> TfdsFolder | None:
 def _leaves(folder: str, storage: Storage) -> list[Leaf]:
     try:
         return read_leaves(folder, storage)
-    except (OSError, ValueError) as error:
-        log_event(f"the specs come from the records alone, and not from the TFDS folder: {error}")
+    except (FileNotFoundError, PermissionError):  # which is how some buckets say "absent"
         return []

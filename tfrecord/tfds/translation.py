@@ -2,56 +2,70 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 
 from tfrecord.base.arrays import Shape
-from tfrecord.base.messages import log_event, some_of
-from tfrecord.base.urls import without_secrets
+from tfrecord.base.messages import printable
+from tfrecord.inspection.sample import Sample
+from tfrecord.inspection.suggestions import Style, suggest
 from tfrecord.schema.feature import FeatureSpec, StringSpec
 from tfrecord.schema.nested import List
 from tfrecord.schema.numbers import Fixed, VarLen
-from tfrecord.schema.raw import Raw
-from tfrecord.schema.spec import Features, Spec
+from tfrecord.schema.raw import MAX_RANK, Raw
+from tfrecord.schema.spec import Spec
 from tfrecord.schema.strings import Bytes, Text
 from tfrecord.schema.table import DTYPES
-from tfrecord.schema.tfds.connectors import ENCODED, Leaf
-from tfrecord.schema.tfds.specs import Nested, OptionalRaw, ShapedList, Unsigned
+from tfrecord.schema.tfds_specs import Nested, OptionalRaw, ShapedList, Unsigned
+from tfrecord.tfds.connectors import ENCODED, Leaf
+
+MAX_IMPLIED_VALUES = 1 << 23
 
 _NUMBERS = {dtype.name for dtype in DTYPES}
 _COMPRESSIONS: dict[str, Literal["zlib"] | None] = {"bytes": None, "zlib": "zlib"}
 
 
-def specs_of(leaves: list[Leaf], folder: str, sample_stored: Callable[[], Features]) -> dict[str, Spec]:
-    """`sample_stored` gives a spec for each key that the records have. It is called only when needed."""
+def specs_of(leaves: list[Leaf], folder: str, take_sample: Callable[[], Sample]) -> dict[str, Spec]:
+    """A feature that cannot be interpreted is read as it is stored. Only then is a sample taken."""
+    if sum(map(_count_implied_values, leaves)) > MAX_IMPLIED_VALUES:
+        raise ValueError(
+            f"{printable(folder)}: its optional features and string tensors have more than "
+            f"{MAX_IMPLIED_VALUES:,} values in their shapes; give tfds.load features= of your own"
+        )
     specs: dict[str, Spec] = {}
-    sample_stored = cache(sample_stored)
+    stored: dict[str, Spec] | None = None
     for leaf in leaves:
         try:
             specs[leaf.name] = _spec_of(leaf)
         except ValueError as reason:
+            if stored is None:
+                stored = suggest(sample := take_sample(), Style.LISTS).specs
             prefix = leaf.name and f"{leaf.name}/"
-            own = {key: spec for key, spec in sample_stored().items() if f"{key}/".startswith(prefix)}
+            own = {key: spec for key, spec in stored.items() if f"{key}/".startswith(prefix)}
+            if sample.examples and not own:
+                problem = f"the feature {leaf.name!r} cannot be interpreted ({reason}), nor read as stored"
+                raise ValueError(
+                    printable(f"{folder}: {problem} in a sample; give tfds.load features= of your own")
+                ) from None
             specs |= {key: spec for key, spec in own.items() if key not in specs}
-            outcome = (
-                f"so it is read as stored, under {some_of(list(map(repr, own)), 10)}"
-                if own
-                else "and no sampled record has it, so it is left out"
-            )
-            log_event(
-                f"{without_secrets(folder)}: the feature {leaf.name!r} cannot be interpreted ({reason}), "
-                f"{outcome}; features= takes a spec of your own"
-            )
     return specs
+
+
+def _count_implied_values(leaf: Leaf) -> int:
+    """What reading may have to make for a record that stores nothing: defaults, padding or empty lists."""
+    axes = (*leaf.sequences, *leaf.shape)[:MAX_RANK]
+    return math.prod(max(axis, 1) for axis in axes) if leaf.optional or leaf.dtype == "string" else 0
 
 
 def _spec_of(leaf: Leaf) -> Spec:
     """A `ValueError` says why there is none."""
     if not leaf.dtype:
         raise ValueError(f"its class is {leaf.connector}")
+    if len(leaf.sequences) + len(leaf.shape) > MAX_RANK:
+        raise ValueError(f"it has more than {MAX_RANK} axes")
     if leaf.encoding not in ("none", *_COMPRESSIONS):
         raise ValueError(f"its encoding is {leaf.encoding}")
     complex_numbers = () if leaf.encoding == "none" else ("complex64", "complex128")
@@ -127,10 +141,6 @@ def _refuse_two_open_axes(shape: Shape) -> None:
 def _absent_value(leaf: Leaf) -> Any:
     """What TFDS gives for an optional feature that is absent: the least value of its dtype."""
     dtype: np.dtype[Any] = np.dtype(leaf.dtype)
-    return (
-        False
-        if dtype.kind == "b"
-        else np.iinfo(dtype).min
-        if dtype.kind in "iu"
-        else float(np.finfo(dtype).min)
-    )
+    if dtype.kind == "b":
+        return False
+    return np.iinfo(dtype).min if dtype.kind in "iu" else float(np.finfo(dtype).min)

@@ -8,16 +8,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrecord.base.arrays import Shape
-from tfrecord.base.messages import log_event
+from tfrecord.base.messages import printable
+from tfrecord.base.text import decode_text
 from tfrecord.shards.dataset_info import field, path_in, read_json
-from tfrecord.storage import Storage
+from tfrecord.storage import Storage, is_url
 
 FILE_NAME = "features.json"
 ENCODED = "encoded"  # in the place of a dtype: an image or a sound file
-MAX_UNNAMED_CLASSES = 1 << 24
+MAX_NUMBERED_CLASSES = 1 << 20  # in all the features of a folder
 
 _PACKAGE = "tensorflow_datasets.core.features."
 _CONTENTS = "features_dict sequence tensor class_label image video audio bounding_box text translation"
+
+
+Pixels = tuple[str, int]  # an image's dtype, and its number of channels or -1
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Leaf:
     encoding: str = "none"
     optional: bool = False
     classes: int | None = None  # how many, if it holds class labels
+    pixels: Pixels | None = None  # if it holds images
 
     @property
     def name(self) -> str:
@@ -43,27 +48,29 @@ def read_leaves(folder: str, storage: Storage) -> list[Leaf]:
     return sorted(leaves, key=lambda leaf: leaf.name)
 
 
-def read_class_names(leaves: list[Leaf], folder: str, storage: Storage) -> dict[str, list[str]]:
-    """Classes without stored names are called by their numbers, as in TFDS."""
-    found = {}
+def read_class_names(
+    leaves: list[Leaf], folder: str, storage: Storage, numbered: bool = False
+) -> dict[str, list[str]]:
+    """With `numbered`, classes without stored names are called by their numbers, as in TFDS."""
+    found, room = {}, MAX_NUMBERED_CLASSES if numbered else 0
     for leaf in (leaf for leaf in leaves if leaf.classes is not None):
-        name = "-".join(key.replace("/", ".") for key in leaf.path) + ".labels.txt"
+        path = path_in(folder, "-".join(key.replace("/", ".") for key in leaf.path) + ".labels.txt")
         try:
-            with storage.open(path_in(folder, name)) as file:
-                lines = file.read(0, file.size).decode(errors="replace").split("\n")
-        except (FileNotFoundError, PermissionError) as error:
-            if isinstance(error, PermissionError):  # which is also how some buckets say "absent"
-                log_event(
-                    f"{error.filename} may not be read, so the classes of {leaf.name!r} are only numbered"
-                )
-            if leaf.classes and leaf.classes <= MAX_UNNAMED_CLASSES:
-                found[leaf.name] = list(map(str, range(leaf.classes)))
+            with storage.open(path) as file:
+                lines = decode_text(file.read(0, file.size), path).split("\n")
+        except FileNotFoundError:
+            if leaf.classes and 0 < leaf.classes <= room:
+                found[leaf.name], room = list(map(str, range(leaf.classes))), room - leaf.classes
             continue
+        except PermissionError:
+            if is_url(path):  # some buckets say so of an absent object too, so it may have names or none
+                continue
+            raise
         found[leaf.name] = names = list(filter(None, map(str.strip, lines)))
         if leaf.classes not in (0, len(names)):
-            log_event(
-                f"{file.path} has {len(names)} names, and {FILE_NAME} says {leaf.classes}, so a label may "
-                "get the wrong name; fetch both again"
+            problem = f"has {len(names)} names, and {FILE_NAME} says {leaf.classes}"
+            raise ValueError(
+                printable(f"{path} {problem}, so labels would get wrong names; fetch both again")
             )
     return found
 
@@ -75,6 +82,7 @@ def _leaves(node: Mapping[str, Any], place: Leaf) -> Iterator[Leaf]:
     match connector.rpartition(".")[2] if _PACKAGE in connector else None:
         case "FeaturesDict":
             for key, member in (content.get("features", {}) if is_proto else content).items():
+                key.encode()  # which raises for what no record can have as a key
                 yield from _leaves(member, replace(place, path=(*place.path, key)))
         case "Sequence" | "Dataset":
             yield from _leaves(content["feature"], _in_sequence(place, _length(content.get("length"))))
@@ -93,12 +101,14 @@ def _leaves(node: Mapping[str, Any], place: Leaf) -> Iterator[Leaf]:
         case "BBoxFeature":
             yield replace(leaf, dtype="float32", shape=(4,))
         case "Image":
-            yield replace(leaf, dtype=ENCODED)
+            yield replace(leaf, dtype=ENCODED, pixels=_pixels(content))
         case "LabeledImage":
             classes = field(content.get("label", {}), "num_classes") or content.get("labels")
-            yield replace(leaf, dtype=ENCODED, classes=int(classes or 0))
+            yield replace(leaf, dtype=ENCODED, classes=int(classes or 0), pixels=(_pixels(content)[0], 1))
         case "Video":
-            yield replace(_in_sequence(leaf, (*_shape(content), -1)[0]), dtype=ENCODED)
+            yield replace(
+                _in_sequence(leaf, (*_shape(content), -1)[0]), dtype=ENCODED, pixels=_pixels(content)
+            )
         case "Audio" if field(content, "lazy_decode"):
             yield replace(leaf, dtype=ENCODED)
         case "Tensor" | "Scalar" | "Audio":
@@ -140,6 +150,10 @@ def _in_sequence(leaf: Leaf, length: int) -> Leaf:
 def _shape(content: Mapping[str, Any]) -> Shape:
     shape = content.get("shape") or ()
     return tuple(map(_length, shape.get("dimensions", ()) if isinstance(shape, dict) else shape))
+
+
+def _pixels(content: Mapping[str, Any]) -> Pixels:
+    return str(content.get("dtype") or "uint8"), (-1, *_shape(content))[-1]
 
 
 def _length(stored: Any) -> int:

@@ -1,0 +1,52 @@
+"""`infer_features`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tfrecord.base.messages import printable, some_of
+from tfrecord.errors import Damage, DamageError
+from tfrecord.index.entry import FileIndex
+from tfrecord.inspection.sample import Sample, sample_file
+from tfrecord.inspection.seen import Detail
+from tfrecord.inspection.suggestions import Style, suggest
+from tfrecord.scan.scanner import ScanOptions
+from tfrecord.schema.spec import Spec
+from tfrecord.shards.jobs import for_each_file
+from tfrecord.shards.manifest import Manifest
+from tfrecord.storage import Storage, StorageOptions
+from tfrecord.tfds.recognition import tfds_folder_of
+
+if TYPE_CHECKING:
+    from tfrecord.shards.paths import Paths
+
+
+def infer_features(
+    paths: Paths, *, decode: bool = False, storage_options: StorageOptions | None = None
+) -> dict[str, Spec]:
+    """Specs for the keys in a sample of every file. They may raise on another record, but cut no value short.
+
+    A key that is stored in several kinds is a `ValueError`, since no spec reads it.
+
+    Args:
+        decode: suggest the most useful specs, as `tfrecord inspect` does: text as `Text`, tensors as arrays,
+            and a TFDS folder's own specs.
+    """
+    storage = Storage(storage_options)
+    files = Manifest.find(paths, storage).files
+    detail = Detail.CONTENTS if decode else Detail.KINDS
+
+    def work(path: str, threads: int) -> tuple[FileIndex, Sample]:
+        return sample_file(path, len(files), storage, ScanOptions(threads=threads), detail)
+
+    whole, damage = Sample(detail), list[Damage]()
+    for index, sample in for_each_file(work, files):
+        whole.merge(sample)
+        damage += [*index.damage[:1], *sample.damage[:1]]
+    if damage and not whole.payloads:
+        raise DamageError(damage[0])
+    folder = tfds_folder_of(files, storage) if decode else None
+    suggestions = suggest(
+        whole, Style.DECODED if decode else Style.PLAIN, folder.specs(whole) if folder else None
+    )
+    return suggestions.complete_specs(printable(some_of(files, 1)))

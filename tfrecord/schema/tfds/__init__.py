@@ -1,1 +1,0 @@
-"""The specs that the `features.json` of a TensorFlow Datasets folder stands for."""
