@@ -69,7 +69,7 @@ def test_inspect_samples_every_file_to_its_end(cli):
     with pytest.raises(ValueError, match="no spec reads 'odd'"):
         tfrecord.infer_features(".")
     decoded = {**features, "tags": List(Text())}
-    assert names["features"] == tfrecord.infer_features(".", decode=True) == decoded
+    assert names["features"] == tfrecord.inspect(".").features == decoded
     assert len(list(tfrecord.Dataset(".", features))) == 6001
     assert all(words in ran.out for words in ("6,001 records", "JPEG or PNG", "no spec reads 'odd'", "0-2"))
     first, second = cli("inspect", "--json", ".").lines

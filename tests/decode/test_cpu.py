@@ -7,12 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import files, oracle, strategies, wire
-from tfrecord import Bytes, BytesList, Fixed, Sequence, VarLen
+from tfrecord import Bytes, BytesList, Fixed, Sequence, VarLen, validate
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.records import Code, Records
-from tfrecord.scan.scanner import ScanOptions
-from tfrecord.storage import Storage
-from tfrecord.validation import check
 
 KINDS = ("bytes_list", "float_list", "int64_list")
 
@@ -196,7 +193,7 @@ def test_validate_examples_agrees_with_protobuf(tmp_path_factory, drawn):
         for payload, at in drawn
     ]
     path = files.write(tmp_path_factory.mktemp("examples") / "data", payloads)
-    report = check(str(path), Storage(), ScanOptions(verify=True, examples=True))
+    report = validate(path, examples=True)
     rejected = []
     for number, payload in enumerate(payloads):
         try:
