@@ -75,10 +75,57 @@ def test_an_exception_keeps_the_old_file(path):
     assert (path.read_bytes(), os.listdir(path.parent)) == (b"old", ["data"])
 
 
-def test_a_writer_that_is_never_closed_says_so(path):
-    with pytest.warns(UserWarning, match="never closed"):
-        tfrecord.Writer(path).write(b"lost")
-    assert os.listdir(path.parent) == []
+def kept_draft(message):
+    return list(tfrecord.Dataset(str(message).partition("its records are kept in ")[2].splitlines()[0]))
+
+
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+@pytest.mark.parametrize("shards", [None, 2])
+def test_a_dropped_writer_closes_as_a_file_does_but_replaces_nothing(path, scheme, shards):
+    folder = f"{scheme}{path}"
+    tfrecord.Writer(f"{folder}/a", shards=shards).write(b"first")
+    with pytest.warns(tfrecord.TFRecordWarning, match="never closed and the name has other data") as caught:
+        tfrecord.Writer(f"{folder}/a", shards=shards).write(b"second")
+    assert list(tfrecord.Dataset(folder)) == [b"first"]
+    assert kept_draft(caught[0].message) == [b"second"]
+
+
+def test_a_dropped_writer_leaves_its_name_to_a_later_one(path):
+    """As when a notebook's cell is run again."""
+    writer = tfrecord.Writer(path)
+    writer.write(b"first try")
+    with pytest.warns(tfrecord.TFRecordWarning, match="never closed"):
+        writer = tfrecord.Writer(path)
+    with writer:
+        writer.write(b"second try")
+    assert list(tfrecord.Dataset(path)) == [b"second try"]
+
+
+@pytest.mark.parametrize("ending", ["", "1 / 0"])
+def test_a_writer_that_is_open_at_exit(path, ending):
+    code = f"""if True:
+        import numpy, sys, tfrecord
+        with tfrecord.Writer(sys.argv[1] + "-closed") as closed:
+            numpy.keep = lambda: closed  # so that it outlives this package's modules
+        writer = tfrecord.Writer(sys.argv[1])
+        writer.write(b"record")
+        {ending}
+    """
+    ran = spawned(path, command=[sys.executable, "-c", code])
+    if ending:
+        assert (path.exists(), kept_draft(ran.err)) == (False, [b"record"])
+    else:
+        assert (ran, list(tfrecord.Dataset(path))) == ((0, "", ""), [b"record"])
+
+
+@pytest.mark.parametrize(
+    ("name", "compression", "codec"),
+    [("a.gz", None, "gzip"), ("A.GZ", None, "gzip"), ("a.gz", "zlib", "zlib"), ("a.gz/b", None, "none")],
+)
+def test_gz_means_gzip(tmp_path, name, compression, codec):
+    with tfrecord.Writer(tmp_path / name, compression) as writer:
+        writer.write(b"record")
+    assert tfrecord.validate(tmp_path / name).compression == codec
 
 
 def test_a_kill_keeps_the_old_file(path):

@@ -2,46 +2,37 @@
 
 from __future__ import annotations
 
-import os
-import warnings
+import sys
+import threading
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from tfrecord import compat
 from tfrecord.base.arguments import at_least
-from tfrecord.base.urls import without_secrets
-from tfrecord.format.encoding import Encoded
-from tfrecord.inflate.deflate import Codec
+from tfrecord.base.messages import warn
+from tfrecord.base.urls import as_path
 from tfrecord.schema.spec import Features
 from tfrecord.storage import Storage, StorageOptions
-from tfrecord.write.encoder import RecordEncoder, SpecEncoder
-from tfrecord.write.mistakes import Mistakes, check_name
-from tfrecord.write.output import ShardedOutput, shard_paths
+from tfrecord.write.encoder import Encoder
+from tfrecord.write.output import ShardedOutput, choose_codec, shard_paths
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
 
     from tfrecord.storage import Path
 
-_CODECS: dict[str | None, Codec] = {
-    None: "none",
-    "none": "none",
-    "": "none",  # this and the capitals are TensorFlow's names
-    "gzip": "gzip",
-    "GZIP": "gzip",
-    "zlib": "zlib",
-    "ZLIB": "zlib",
-}
-
 
 class Writer:
     """Writes records to a file, or to shards, which appear whole when the writer is closed.
 
-    Until then, and if the `with` block raises, older files of those names stay as they were.
-    Threads may share a writer, but forked processes may not.
+    Until then, and if the `with` block raises, older files of those names stay as they were. Of two writers
+    with one name, the first to close wins, and the other raises `FileExistsError`. Threads may share a
+    writer, but forked processes may not.
 
     Args:
-        compression: None, "gzip" or "zlib".
+        path: a path or a URL. Its folder is made if need be.
+        compression: "gzip" or "zlib". By default there is none, unless the name ends in `.gz`.
         features: output names and their specs. Each value is then stored so that its spec reads it back.
         shards: deals the records out in turn to so many files, which `path@shards` reads.
         storage_options: passed to fsspec for URLs.
@@ -56,28 +47,26 @@ class Writer:
         shards: int | None = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
-        if not isinstance(compression, str | None) or compression not in _CODECS:
-            raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
-        self._path, storage = os.fsdecode(path), Storage(storage_options)
-        paths = [self._path] if shards is None else shard_paths(self._path, at_least(1, "shards", shards))
-        self._mistakes = Mistakes(has_specs=features is not None)
-        known = self._mistakes.known
-        self._encoder = RecordEncoder(known) if features is None else SpecEncoder(known, features)
-        check_name(self._path, _CODECS[compression], shards, storage)
-        self._output = ShardedOutput(paths, storage, _CODECS[compression])
+        path = as_path(path)
+        codec = choose_codec(path, compression)
+        paths = [path] if shards is None else shard_paths(path, at_least(1, "shards", shards))
+        self._encoder = Encoder(features)
+        self._output = ShardedOutput(paths, Storage(storage_options), codec)
+        weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
 
     def write(self, record: Buffer | Mapping[str, Any]) -> None:
         """Writes bytes as they are, or a dict of values as an Example. None leaves its key out."""
-        self._write(self._encoder.record(record))
+        self._output.write_framed(self._encoder.record(record))
 
     def write_batch(self, columns: Any) -> None:
         """Writes a batch as a `Loader` gives it, a dict of arrays and lists, or an Arrow batch or table.
 
         If a value is bad, none of the batch is written.
         """
-        self._write(self._encoder.batch(columns))
+        self._output.write_framed(self._encoder.batch(columns))
 
     def close(self) -> None:
+        """Gives the files their names. A second call does nothing."""
         self._output.commit()
 
     def __enter__(self) -> Self:
@@ -89,16 +78,35 @@ class Writer:
         else:
             self._output.discard()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_output") and self._output.is_open:
-            self._output.discard()
-            name = without_secrets(self._path)
-            warnings.warn(f"{name} was not written, because its Writer was never closed", stacklevel=2)
 
-    def _write(self, encoded: Encoded) -> None:
-        for message in self._mistakes.note(encoded.traits) if encoded.traits else ():
-            warnings.warn(message, stacklevel=3)
-        self._output.write_framed(encoded.framed)
+def _find_uncaught_error() -> object:
+    """The interpreter keeps the error that is ending the program, or the latest one in a notebook."""
+    return getattr(sys, "last_value", None)
+
+
+def _close_forgotten(output: ShardedOutput, earlier_error: object) -> None:
+    """Closes a writer that was dropped, or is open at exit. What may be only a part replaces nothing."""
+    if not output.is_open:
+        return
+    if threading.current_thread().name.startswith("tfrecord"):  # the collector may run on the event loop
+        threading.Thread(target=_close_forgotten, args=(output, earlier_error), daemon=False).start()
+        return
+    has_failed = _find_uncaught_error() is not earlier_error
+    try:
+        if output.is_stuck():
+            output.discard()
+            outcome = "another thread is still writing to it"
+        elif not output.is_open:  # another thread was closing it
+            return
+        elif has_failed or output.would_displace:
+            reason = "an exception came first" if has_failed else "the name has other data"
+            outcome = f"{reason}; its records are kept in {output.keep_draft()}"
+        else:
+            output.commit()
+            return
+    except (OSError, ValueError) as error:
+        outcome = f"closing it failed: {error}"
+    warn(f"{output.name} was not written, because its Writer was never closed and {outcome}")
 
 
 def __getattr__(name: str) -> object:

@@ -5,7 +5,10 @@ import itertools
 import os
 import random
 import sys
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -60,12 +63,6 @@ def test_bad_numbers_of_shards(tmp_path, shards):
         tfrecord.Writer(tmp_path / "a", shards=shards)
 
 
-def test_an_older_set_of_another_size_is_pointed_out(tmp_path):
-    write(tmp_path, [b"old"])
-    with pytest.warns(UserWarning, match="-of-00003 is of an older set"):
-        tfrecord.Writer(tmp_path / "a", shards=2).close()
-
-
 def test_it_can_be_told_never_to_overwrite(tmp_path):
     output = ShardedOutput(shard_paths(f"{tmp_path}/a", 3), Storage(), overwrite=False)
     (tmp_path / "a-00001-of-00003").write_bytes(b"another's")
@@ -96,8 +93,10 @@ def test_a_commit_may_stop_before_or_after_any_step(tmp_path, monkeypatch, has_o
 
         return run
 
-    for name in ("fsync", "rename", "replace"):
+    for name in ("fsync", "rename", "link"):
         monkeypatch.setattr(os, name, watched(getattr(os, name)))
+    if isinstance(error, OSError):  # a link that fails gives way to a rename, so try a disk that has no links
+        monkeypatch.setattr(os, "link", lambda *_: os.close(-1))
     for stop in itertools.count():  # noqa: B007 (the steps read it)
         moments = itertools.count()
         try:
@@ -147,3 +146,79 @@ def test_more_shards_than_descriptors_and_a_disk_that_fills_at_the_last_one(tmp_
 def test_interrupts_forks_and_exits_among_writing_threads(tmp_path):
     ran = spawned(18, command=[sys.executable, Path(__file__).with_name("disturb.py")], cwd=tmp_path)
     assert (ran.status, ran.out) == (0, "18 trials\n"), ran.err
+
+
+@pytest.mark.parametrize(("older", "newer"), [(3, 2), (3, 1), (1, 2)])
+def test_an_older_set_of_another_size_is_refused_at_the_start_and_at_the_end(tmp_path, older, newer):
+    early = tfrecord.Writer(tmp_path / "a", shards=newer)
+    write(tmp_path, [b"old"], shards=older)
+    for step in (early.close, lambda: tfrecord.Writer(tmp_path / "a", shards=newer)):
+        with pytest.raises(FileExistsError, match=f"a-00000-of-0000{older} is of an older set"):
+            step()
+    assert len(contents(tmp_path)) == older
+    for name, shards in (("a", older), ("a-2", newer), ("a", None), ("a-00001-of-00007", None)):
+        tfrecord.Writer(tmp_path / name, shards=shards).close()
+
+
+@pytest.mark.parametrize("scheme", ["", "file://", "memory://"])
+@pytest.mark.parametrize("shards", [None, 3])
+@pytest.mark.parametrize("has_old", [False, True])
+def test_of_two_writers_the_first_to_close_wins(tmp_path, scheme, shards, has_old):
+    folder = f"{scheme}{tmp_path}/new/folder"
+
+    def begin(payload):
+        writer = tfrecord.Writer(f"{folder}/a", shards=shards)
+        writer.write_batch([payload] * 3)
+        return writer
+
+    if has_old:
+        begin(b"older").close()
+    loser, winner = begin(b"lost"), begin(b"won")
+    winner.close()
+    with pytest.raises(FileExistsError, match="Another writer"):
+        loser.close()
+    assert list(tfrecord.Dataset(folder)) == [b"won"] * 3
+    assert len(Storage().lister(folder).entries(folder).files) == (shards or 1)
+
+
+@pytest.mark.parametrize("has_old", [False, True])
+def test_writers_that_close_at_the_same_moment(tmp_path, has_old):
+    if has_old:
+        write(tmp_path, [b"older"], shards=20)
+    outputs = [ShardedOutput(shard_paths(f"{tmp_path}/a", 20), Storage()) for _ in range(4)]
+    together = threading.Barrier(len(outputs))
+
+    def close(number):
+        outputs[number].write_payloads([bytes([number])] * 20)
+        together.wait()
+        with suppress(FileExistsError):
+            outputs[number].commit()
+            return bytes([number])
+
+    with ThreadPoolExecutor(len(outputs)) as threads:
+        (winner,) = filter(None, threads.map(close, range(len(outputs))))
+    assert list(contents(tmp_path).values()) == [framed([winner])] * 20
+
+
+@pytest.mark.parametrize("meanwhile", [Path.touch, Path.unlink, lambda path: path.chmod(0o600)])
+def test_tending_the_older_files_is_no_rival(tmp_path, meanwhile):
+    write(tmp_path, [b"old"] * 3)
+    with tfrecord.Writer(tmp_path / "a", shards=3) as writer:
+        writer.write_batch([b"new"] * 3)
+        meanwhile(tmp_path / "a-00001-of-00003")
+    assert list(contents(tmp_path).values()) == [framed([b"new"])] * 3
+
+
+def test_ctrl_c_while_the_older_shards_are_removed(tmp_path, monkeypatch):
+    write(tmp_path, [b"old"] * 3)
+    unlink, interrupts = os.unlink, [KeyboardInterrupt]
+
+    def interrupted(path):
+        if path.endswith(".old") and interrupts:
+            raise interrupts.pop()
+        unlink(path)
+
+    monkeypatch.setattr(os, "unlink", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path, [b"new"] * 3)
+    assert list(contents(tmp_path).values()) == [framed([b"new"])] * 3

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from tfrecord.base.urls import Url, as_path, send_to_workers, server_of, signed_form
 from tfrecord.storage import forks
-from tfrecord.storage.files import File, Output, Store
+from tfrecord.storage.files import File, Store
 from tfrecord.storage.listing import Lister, LocalLister
 from tfrecord.storage.local import LocalStore
 
 if TYPE_CHECKING:
     from typing import TypeAlias
 
+    from tfrecord.storage.output import Output
     from tfrecord.storage.remote import RemoteStore
 
     Path: TypeAlias = str | os.PathLike[str]
@@ -103,8 +104,9 @@ class Storage:
         path = self._signed.get(path, path)
         return self.at(path).open(path)
 
-    def create(self, path: str, *, durable: bool = False, overwrite: bool = True) -> Output:
-        return self.at(path).create(path, durable, overwrite)
+    def create(self, *paths: str, durable: bool = False, overwrite: bool = True) -> Output:
+        """Begins one file, or the shards of one set."""
+        return self.at(paths[0]).create([as_path(path) for path in paths], durable, overwrite)
 
     def absolute(self, path: str) -> str:
         """What indexes and the cache know a file by. A URL loses its secrets, so it may not open."""

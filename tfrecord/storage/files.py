@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
 
+    from tfrecord.storage.output import Output
     from tfrecord.storage.streams import Source
 
 
@@ -61,32 +61,10 @@ class FileMap(NamedTuple):
     is_intact: Callable[[], bool]  # touching a page that has been cut off would end the process
 
 
-class Output(ABC):
-    """A file that appears whole when it is committed, or not at all."""
-
-    @abstractmethod
-    def write(self, data: Buffer) -> None: ...
-
-    @abstractmethod
-    def commit(self) -> None: ...
-
-    @abstractmethod
-    def discard(self) -> None: ...
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is None:
-            self.commit()
-        else:
-            self.discard()
-
-
 class Store(Protocol):
     def open(self, path: str) -> File: ...
 
-    def create(self, path: str, durable: bool, overwrite: bool) -> Output: ...
+    def create(self, paths: Sequence[str], durable: bool, overwrite: bool) -> Output: ...
 
     def exists(self, path: str) -> bool: ...
 

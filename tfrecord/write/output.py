@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from tfrecord import _native
-from tfrecord.base.urls import add_suffix, without_secrets
+from tfrecord.base.messages import printable
+from tfrecord.base.process import Owner
+from tfrecord.base.urls import add_suffix, address_of, as_path, folder_of
 from tfrecord.inflate.deflate import Codec
 from tfrecord.storage import Storage
 from tfrecord.write.deflater import Deflater
-from tfrecord.write.drafts import Drafts
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
@@ -25,13 +29,34 @@ MIN_PIECE_SIZE, MAX_PIECE_SIZE = 4 << 10, 256 << 10  # what a shard compresses a
 PIECES_SIZE = 64 << 20  # of all shards together
 DISCARD_TIMEOUT = 2.0  # seconds to wait for another thread's write, which a pipe can hold up for ever
 
+_CODECS: dict[str, Codec] = {
+    "none": "none",
+    "": "none",  # this and the capitals are TensorFlow's names
+    "gzip": "gzip",
+    "GZIP": "gzip",
+    "zlib": "zlib",
+    "ZLIB": "zlib",
+}
+
+_latest: WeakValueDictionary[str, ShardedOutput] = WeakValueDictionary()  # the one begun last, for each name
+
 
 class State(Enum):
     OPEN = auto()
     BUSY = auto()  # an interrupt that strikes anywhere leaves it so, and then nothing is committed
     FAILED = auto()
+    KEPT = auto()  # as a draft, which can still be committed
     DISCARDED = auto()
     COMMITTED = auto()
+
+
+def choose_codec(path: str, compression: str | None) -> Codec:
+    """Unless a compression is given, a name that ends in `.gz` means gzip."""
+    if compression is None:
+        return "gzip" if address_of(path).lower().endswith(".gz") else "none"
+    if not isinstance(compression, str) or compression not in _CODECS:
+        raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
+    return _CODECS[compression]
 
 
 def shard_paths(path: str, count: int) -> list[str]:
@@ -40,8 +65,28 @@ def shard_paths(path: str, count: int) -> list[str]:
     return [add_suffix(path, f"-{number:05}-of-{count:05}") for number in range(count)]
 
 
+def refuse_older_set(paths: list[str], storage: Storage) -> None:
+    """Raises if these shards would lie beside a set of their name that has another number of shards."""
+    shard = re.compile(r"(.*)-\d+-of-(\d+)", re.DOTALL)
+    own = {os.path.basename(path) for path in paths}
+    first = shard.fullmatch(os.path.basename(paths[0]))
+    if not first or int(first[2]) != len(paths):  # a lone file may be one shard, of many that others write
+        return
+    try:
+        files = storage.lister(paths[0]).entries(folder_of(paths[0]) or ".").files
+    except (FileNotFoundError, PermissionError):  # then no folder or glob can read both either
+        return
+    for name in sorted({os.path.basename(path) for path in files} - own):
+        if (other := shard.fullmatch(name)) and other[1] == first[1]:
+            message = (
+                f"{name} is of an older set, and a folder or a glob would read both that and the new one; "
+                "remove the older set first, or choose another name"
+            )
+            raise FileExistsError(errno.EEXIST, printable(message), paths[0])
+
+
 class ShardedOutput:
-    """Deals records out in turn to `paths`, which lie in one folder.
+    """Deals records out in turn to `paths`: one file, or the shards of a set. It makes their folder.
 
     Threads may share it, and the records of one call stay together. After a failure, all calls fail.
     """
@@ -49,18 +94,36 @@ class ShardedOutput:
     def __init__(
         self, paths: list[str], storage: Storage, codec: Codec = "none", *, overwrite: bool = True
     ) -> None:
-        self._name = without_secrets(paths[0]) + (" (with its other shards)" if len(paths) > 1 else "")
-        self._drafts = Drafts(paths, storage, overwrite)
+        paths = [as_path(path) for path in paths]
+        self.name = paths[0] + (" (with its other shards)" if len(paths) > 1 else "")
+        self._check = partial(refuse_older_set, paths, storage)
+        storage.at(paths[0]).make_folder(folder_of(paths[0]) or ".")
+        self._output = storage.create(*paths, durable=True, overwrite=overwrite)
+        try:
+            self._check()
+        except BaseException:
+            self._output.undo()
+            raise
         piece_size = min(MAX_PIECE_SIZE, max(MIN_PIECE_SIZE, PIECES_SIZE // len(paths)))
-        self._shards = [Shard(partial(self._drafts.write, n), codec, piece_size) for n in range(len(paths))]
+        self._shards = [
+            Shard(partial(self._output.write, number=number), codec, piece_size)
+            for number in range(len(paths))
+        ]
         self._undealt, self._turn = bytearray(), 0
-        self._state, self._is_unwanted, self._process = State.OPEN, False, os.getpid()
+        self._state, self._is_unwanted, self._owner = State.OPEN, False, Owner()
         self._lock = threading.RLock()  # so that a signal handler which comes back in is refused, not stuck
+        self._key = storage.absolute(paths[0])
+        _latest[self._key] = self
 
     @property
     def is_open(self) -> bool:
         """Whether this process has yet to commit or discard it."""
-        return self._state in (State.OPEN, State.BUSY) and self._process == os.getpid()
+        return self._state in (State.OPEN, State.BUSY) and self._owner.is_this_process
+
+    @property
+    def would_displace(self) -> bool:
+        """Whether a commit would replace older data, or take the name from a later writer in this process."""
+        return self._output.replaces_data or _latest.get(self._key) is not self
 
     def write_payloads(self, payloads: Iterable[Buffer]) -> None:
         self.write_framed(_native.frame(list(payloads)))
@@ -91,18 +154,32 @@ class ShardedOutput:
         with self._lock:
             if self._state in (State.BUSY, State.FAILED):
                 raise self._refusal()
-            if self._state is State.OPEN and not self._is_unwanted:
-                self._run(self._finish, State.COMMITTED)
+            if self._state in (State.OPEN, State.KEPT) and not self._is_unwanted:
+                self._run(self._publish, State.COMMITTED)
+
+    def keep_draft(self) -> str:
+        """Completes the files under hidden names, and gives the path that reads them."""
+        with self._lock:
+            if self._state is not State.OPEN or self._is_unwanted:
+                raise self._refusal()
+            self._run(self._seal, State.KEPT)
+            return self._output.keep_draft()
+
+    def is_stuck(self) -> bool:
+        """Whether another thread's write goes on for long, as one to a full pipe does."""
+        if is_free := self._lock.acquire(timeout=DISCARD_TIMEOUT):
+            self._lock.release()
+        return not is_free
 
     def discard(self) -> None:
-        if self._process != os.getpid():
+        if not self._owner.is_this_process:
             return  # the files are the parent's
         self._is_unwanted = True  # threads that wait for the lock now give up at once
         is_locked = self._lock.acquire(timeout=DISCARD_TIMEOUT)
         try:
             if self._state is State.OPEN:
                 self._state = State.DISCARDED
-            self._drafts.discard()
+            self._output.undo()
         finally:
             if is_locked:
                 self._lock.release()
@@ -118,16 +195,16 @@ class ShardedOutput:
 
     def _check_process(self) -> None:
         """It comes before the lock, which another thread may have held at the fork."""
-        if self._process != os.getpid():
+        if not self._owner.is_this_process:
             raise RuntimeError(
-                f"{self._name} is being written by process {self._process}, and what a forked worker adds "
+                f"{self.name} is being written by the parent process, and what a forked worker adds "
                 "would be lost; give each worker a Writer of its own, or send its records to the parent"
             )
 
     def _refusal(self) -> Exception:
         if self._state in (State.BUSY, State.FAILED):
-            return OSError(f"{self._name} was not written, because a write failed or was interrupted")
-        return ValueError(f"the Writer of {self._name} is closed")
+            return OSError(f"{self.name} was not written, because a write failed or was interrupted")
+        return ValueError(f"the Writer of {self.name} is closed")
 
     def _run(self, step: Callable[[], None], then: State) -> None:
         try:
@@ -135,8 +212,8 @@ class ShardedOutput:
             step()
             self._state = then
         except BaseException:
-            self._state = State.FAILED
-            self._drafts.discard()
+            self._state = State.COMMITTED if self._output.is_published else State.FAILED
+            self._output.undo()
             raise
 
     def _deal(self, more: memoryview) -> None:
@@ -150,13 +227,17 @@ class ShardedOutput:
                 self._shards[number % len(self._shards)].write(memoryview(share))
             self._turn += count
 
-    def _finish(self) -> None:
+    def _seal(self) -> None:
         self._deal(memoryview(b""))
         for shard in self._shards:
             shard.finish()
         self._shards.clear()
-        self._drafts.commit()
-        self._drafts.discard()  # what is left is temporary
+        self._output.seal()
+
+    def _publish(self) -> None:
+        if self._shards:  # or it has been sealed, as a draft
+            self._seal()
+        self._output.publish(self._check)
 
 
 class Shard:

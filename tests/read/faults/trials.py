@@ -22,7 +22,7 @@ import tfrecord
 from tests.support import files, wire
 from tfrecord import Dataset, Fixed, Loader, Mask, Raw, RecordId
 from tfrecord.read.gather import Gatherer
-from tfrecord.storage import connections
+from tfrecord.storage.remote import connection
 
 FLIP, SHORT, ERROR = range(3)
 LASTING = 1 << 40
@@ -103,7 +103,7 @@ def remote():
             return data[:at] if fault.kind == SHORT else files.flipped(data, at, 2)
 
     fsspec.register_implementation("faulty", Faulty)
-    connections.PAUSES = (0, 0)
+    connection.PAUSES = (0, 0)
     return fault, lambda path: f"faulty://{path}"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import tfrecord
 from tests.storage.remote.server import KEY, PUBLIC, GcsServer, S3Server
-from tfrecord.storage import connections
+from tfrecord.storage.remote import connection
 
 _numbers = itertools.count()
 
@@ -37,8 +37,8 @@ def running_server(tmp_path_factory):
         }.items():
             patch.setenv(name, value)
         patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": server.endpoint})
-        patch.setattr(connections, "PAUSES", (0.001,) * len(connections.PAUSES))
-        patch.setattr(connections, "RETRY_TIMEOUT", 600)
+        patch.setattr(connection, "PAUSES", (0.001,) * len(connection.PAUSES))
+        patch.setattr(connection, "RETRY_TIMEOUT", 600)
         yield server
     server.close()
 

@@ -13,7 +13,7 @@ import tfrecord
 from tests.storage.remote.server import PUBLIC, cut, garbled, short, status
 from tests.support.files import framed
 from tests.support.wire import numbered
-from tfrecord.storage import connections
+from tfrecord.storage.remote import connection
 
 RECORDS = numbered(20)
 BUSY = status(503, "ServiceUnavailable")
@@ -63,8 +63,8 @@ def test_retries_are_bounded_and_skip_nothing(url, server, fault):
 
 
 def test_slow_failures_get_fewer_tries(url, server, monkeypatch):
-    monkeypatch.setattr(connections, "RETRY_TIMEOUT", 0.05)
-    monkeypatch.setattr(connections, "PAUSES", (0.06,) * 4)
+    monkeypatch.setattr(connection, "RETRY_TIMEOUT", 0.05)
+    monkeypatch.setattr(connection, "PAUSES", (0.06,) * 4)
     server.spoil("GET", BUSY)
     with pytest.raises(OSError, match=r"[12] tries"):
         tfrecord.validate(url)

@@ -1,6 +1,7 @@
 """Folders, where a store has none or cannot list them."""
 
 import errno
+import re
 
 import pytest
 from werkzeug.wrappers import Response
@@ -37,8 +38,8 @@ def test_what_spark_leaves_behind(place, caplog):
         assert list(place.open(f"{place.folder}/{pattern}")) == RECORDS * 2
     assert not caplog.text
     place.put("part-0", framed(RECORDS))
-    assert len(place.open(place.folder)) == 2
-    assert f"'{place.folder}/**'" in caplog.text
+    with pytest.raises(ValueError, match=re.escape(f"'{place.folder}/**'")):
+        place.open(place.folder)
 
 
 @pytest.mark.parametrize("place", ["s3", "http"], indirect=True)

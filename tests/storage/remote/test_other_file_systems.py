@@ -11,7 +11,7 @@ import pytest
 
 import tfrecord
 from tests.support.files import framed
-from tfrecord.storage.clients import generic, watch
+from tfrecord.storage.remote import client, watch
 
 _numbers = count()
 
@@ -123,7 +123,7 @@ def test_a_replaced_object_is_noticed_once_any_listing_has_aged(kind, folder, mo
     assert ds[0] == b"old"
     put(f"{folder}/a", [b"new"])
     if kind is LikeHub:
-        monkeypatch.setattr(generic, "MAX_LISTING_AGE", 0)
+        monkeypatch.setattr(client, "MAX_LISTING_AGE", 0)
     with pytest.raises(OSError, match="was replaced"):
         ds[0]
 

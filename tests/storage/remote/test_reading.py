@@ -1,5 +1,4 @@
 import gzip
-import pickle
 import random
 import threading
 import zlib
@@ -152,10 +151,6 @@ def test_forked_workers_open_their_own_connections(shards, options):
     workers = DataLoader(ds, 10, num_workers=2, collate_fn=list, multiprocessing_context="fork", timeout=120)
     assert [payload for batch in workers for payload in batch] == RECORDS
     assert ds[1] == RECORDS[1]
-
-
-def test_a_pickled_dataset_keeps_its_options(shards, options):
-    assert pickle.loads(pickle.dumps(tfrecord.Dataset(shards, storage_options=options)))[-1] == RECORDS[-1]
 
 
 def test_a_public_file_over_s3_and_over_http(put, server):

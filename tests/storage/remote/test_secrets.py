@@ -1,6 +1,9 @@
 """An object is known without its signature, and no secret is stored or shown."""
 
+import copy
+import pickle
 import traceback
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import pytest
@@ -8,7 +11,16 @@ import pytest
 import tfrecord
 from tests.storage.remote.server import garbled, status
 from tests.support.files import flipped, framed
-from tfrecord.base.urls import redacted, without_secrets
+from tfrecord.base.urls import (
+    add_suffix,
+    as_path,
+    folder_of,
+    join,
+    pickle_with_secrets,
+    redacted,
+    signed_form,
+    with_address,
+)
 from tfrecord.storage import Storage
 
 RECORDS = [bytes([n]) * 5000 for n in range(20)]
@@ -50,9 +62,62 @@ def signed(url, number=0):
     ],
 )
 def test_what_an_object_is_known_as(url, known_as):
-    assert without_secrets(url) == known_as
+    path = as_path(url)
+    assert (f"{path}", repr(path), pickle.loads(pickle.dumps(path))) == (known_as, repr(known_as), known_as)
+    assert signed_form(path) == url
     sentence = "{0}: see '{0}', or {0}.\n`tfrecord index {0}` ({0})"
     assert redacted(sentence.format(url)) == sentence.format(known_as)
+
+
+def test_a_derived_name_keeps_the_secrets_on_its_own_server():
+    url = as_path("https://me:f0@h/set/a?x=1&sig=f1")
+    derived = [join(folder_of(url), "b"), add_suffix(url, ".idx"), with_address(url, "https://other/a")]
+    assert derived == ["https://h/set/b?x=1", "https://h/set/a.idx?x=1", "https://other/a"]
+    assert list(map(signed_form, derived)) == [
+        "https://me:f0@h/set/b?x=1&sig=f1",
+        "https://me:f0@h/set/a.idx?x=1&sig=f1",
+        "https://other/a",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("harmless", "secret"),
+    [
+        ({"anon": False, "endpoint_url": "http://h"}, {"key": SECRET, "secret": SECRET, "token": SECRET}),
+        ({"token": "anon", "requests_timeout": 5}, {"client_kwargs": {"aws_secret_access_key": SECRET}}),
+        ({"account_name": "me"}, {"connection_string": SECRET, "unheard_of": [SECRET], "password": 7654321}),
+        ({"config_kwargs": {"read_timeout": 9}}, {"token": {"project": SECRET}, "auth": ("me", SECRET)}),
+        ({}, {"headers": {"Authorization": SECRET}, "endpoint_url": f"http://me:{SECRET}@h"}),
+    ],
+)
+def test_which_options_are_saved(harmless, secret):
+    storage = Storage({**harmless, **secret})
+    for saved in (
+        pickle.dumps(storage, 0),
+        pickle.dumps(storage.settings(), 0),
+        repr(vars(storage)).encode(),
+    ):
+        assert SECRET.encode() not in saved
+        assert b"7654321" not in saved
+    assert harmless.items() <= pickle.loads(pickle.dumps(storage)).settings()["options"].items()
+
+
+@pytest.mark.parametrize("place", ["s3", "http"], indirect=True)
+def test_secrets_reach_copies_and_workers_but_no_other_pickle(place):
+    url = place.put("a", framed(RECORDS))
+    if not place.options:
+        url, refusal = signed(url), status(403, "No")
+        place.server.rewrite = lambda request, answer: answer() if request.args else refusal(answer)
+    ds = tfrecord.Dataset(url, storage_options=place.options and {**place.options, "secret": SECRET})
+    for travel in (copy.deepcopy, lambda ds: pickle.loads(ForkingPickler.dumps(ds))):
+        assert travel(travel(ds))[3] == RECORDS[3]
+    assert pickle.loads(pickle_with_secrets(ds))[3] == RECORDS[3]
+    assert SECRET.encode() not in pickle.dumps(ds)
+    lacking = "key, secret" if place.options else "the URLs' signatures"
+    with pytest.raises(
+        PermissionError, match=f"from a pickle, which holds no secrets and so lacks {lacking}"
+    ):
+        pickle.loads(pickle.dumps(ds))[3]
 
 
 @only_http

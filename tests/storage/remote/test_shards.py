@@ -1,28 +1,35 @@
 """A set of shards in object storage appears whole, or leaves the old one."""
 
+import sys
+
 import pytest
 
 import tfrecord
 from tests.storage.remote.server import status
+from tests.support.commands import spawned
 
 
-def write(place, payloads):
-    with tfrecord.Writer(f"{place.folder}/a", shards=2, storage_options=place.options) as writer:
-        for payload in payloads:
-            writer.write(payload)
+def begin(place, payloads, name="a", shards=2):
+    writer = tfrecord.Writer(f"{place.folder}/{name}", shards=shards, storage_options=place.options)
+    writer.write_batch(payloads)
+    return writer
+
+
+def write(place, payloads, name="a"):
+    begin(place, payloads, name).close()
+
+
+only_s3 = pytest.mark.parametrize("place", ["s3"], indirect=True)
 
 
 @pytest.mark.parametrize("place", ["s3", "gs"], indirect=True)
 def test_a_set_is_written_and_replaced(place):
-    # The GCS emulator cannot move. Told so at once, gcsfs copies and deletes, without trying again first.
-    unknown = status(400, "NotImplemented")
-    place.server.rewrite = lambda request, answer: unknown(answer) if "/moveTo/" in request.path else answer()
     for first in (b"old", bytes(300_000)):
         write(place, [first, b"1", b"2"])
         assert list(place.open(f"{place.folder}/a@2")) == [first, b"2", b"1"]
 
 
-@pytest.mark.parametrize("place", ["s3"], indirect=True)
+@only_s3
 def test_a_failure_leaves_what_was_there(place, s3):
     def refuse_once(number):
         place.server.spoil("PUT", lambda answer: answer(), times=number)
@@ -33,7 +40,7 @@ def test_a_failure_leaves_what_was_there(place, s3):
     refuse_once(1)
     assert s3.find(place.folder) == []
     write(place, [b"old", b"old"])
-    for number in (1, 3, 5):  # the last upload, the last move of an old shard, and that of a new one
+    for number in (1, 2, 4, 6):  # the last upload, the claim, the last move of an old shard, and of a new one
         refuse_once(number)
         assert (list(place.open(f"{place.folder}/a@2")), len(s3.find(place.folder))) == ([b"old"] * 2, 2)
     write(place, [b"new", b"new"])
@@ -44,3 +51,89 @@ def test_a_failure_leaves_what_was_there(place, s3):
 def test_http_is_refused_before_anything_is_written(place):
     with pytest.raises(OSError, match="can only be read"):
         tfrecord.Writer(f"{place.folder}/a", shards=2)
+
+
+@only_s3
+@pytest.mark.parametrize("name", ["fold[1]/a", "*", "a::b %41+é?#"])
+def test_a_name_is_taken_literally(place, s3, name):
+    write(place, [b"other"] * 2, "fold1/a")
+    for payload in (b"old", b"new"):
+        write(place, [payload] * 2, name)
+    folder = place.folder.removeprefix("s3://")
+    assert {key.removeprefix(f"{folder}/"): s3.cat_file(key)[12:-4] for key in s3.find(folder)} == {
+        f"{stem}-0000{number}-of-00002": payload
+        for stem, payload in (("fold1/a", b"other"), (name, b"new"))
+        for number in range(2)
+    }
+
+
+@only_s3
+@pytest.mark.parametrize(("shards", "has_old", "moment"), [(None, False, 0), (2, False, 0), (2, True, 2)])
+def test_a_rival_that_comes_between_the_look_and_the_upload(place, s3, shards, has_old, moment):
+    if has_old:
+        write(place, [b"old"] * 2)
+    loser, winner = (begin(place, [payload] * 2, shards=shards) for payload in (b"lost", b"won"))
+
+    def let_the_rival_in(answer):
+        winner.close()
+        return answer()
+
+    place.server.spoil("PUT", lambda answer: answer(), times=moment)
+    place.server.spoil("PUT", let_the_rival_in, times=1)
+    with pytest.raises(FileExistsError, match="Another writer"):
+        loser.close()
+    assert (list(place.open(place.folder)), len(s3.find(place.folder))) == ([b"won"] * 2, shards or 1)
+
+
+@only_s3
+def test_a_set_that_is_being_replaced_is_not_touched_by_a_rival(place, s3):
+    write(place, [b"old"] * 2)
+    loser, winner = (begin(place, [payload] * 2) for payload in (b"lost", b"won"))
+    refusals = []
+
+    def let_the_rival_in(answer):
+        try:
+            loser.close()
+        except FileExistsError as error:
+            refusals.append(str(error))
+        return answer()
+
+    place.server.spoil("PUT", lambda answer: answer(), times=3)  # two uploads and the claim
+    place.server.spoil("PUT", let_the_rival_in, times=1)
+    winner.close()
+    assert [".lock" in each for each in refusals] == [True]
+    assert (list(place.open(place.folder)), len(s3.find(place.folder))) == ([b"won"] * 2, 2)
+
+
+@only_s3
+def test_an_upload_whose_reply_is_lost_is_not_its_own_rival(place):
+    place.server.spoil("PUT", lambda answer: answer() and status(500, "InternalError")(answer), times=1)
+    begin(place, [b"record"], shards=None).close()
+    assert list(place.open(place.folder)) == [b"record"]
+
+
+@only_s3
+def test_a_server_without_conditional_writes(place):
+    unknown = status(501, "NotImplemented")
+    place.server.rewrite = lambda request, answer: unknown(answer) if request.if_none_match else answer()
+    for payload in (b"old", b"new"):
+        write(place, [payload] * 2)
+    assert list(place.open(place.folder)) == [b"new"] * 2
+
+
+@only_s3
+def test_an_older_set_of_another_size_is_refused(place):
+    write(place, [b"old"])
+    with pytest.raises(FileExistsError, match="older set"):
+        begin(place, [b"new"], shards=3)
+
+
+@only_s3
+def test_a_writer_that_is_open_at_exit_is_uploaded(place):
+    code = f"""if True:
+        import tfrecord
+        writer = tfrecord.Writer("{place.folder}/a", shards=2, storage_options={place.options})
+        writer.write_batch([b"0", b"1"])
+    """
+    assert spawned(command=[sys.executable, "-c", code]) == (0, "", "")
+    assert list(place.open(place.folder)) == [b"0", b"1"]

@@ -13,8 +13,7 @@ import tfrecord
 from tests.storage.remote.server import status
 from tests.support.files import framed
 from tests.support.wire import numbered
-from tfrecord.storage import clients, connections
-from tfrecord.storage.clients import replies, watch
+from tfrecord.storage.remote import connection, watch, web
 
 RECORDS = numbered(20)
 
@@ -23,7 +22,7 @@ RECORDS = numbered(20)
 def timeout(monkeypatch):
     """Sets a short one. A server that was given up on is forgiven afterwards."""
     yield lambda seconds: monkeypatch.setattr(watch, "TIMEOUT", seconds)
-    for client in clients._process.clients.values():
+    for client in connection._pools.get(connection._Pool)._clients.values():
         client.server = watch.Server(client.server.asked_timeout)
 
 
@@ -140,9 +139,9 @@ def test_the_storage_options_lengthen_the_wait(place, timeout):
 def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(place, number, monkeypatch):
     ds = place.open(place.put("a", framed(RECORDS)))
     assert ds[0] == RECORDS[0]
-    monkeypatch.setattr(replies, "MIN_REST", 0.01)
-    monkeypatch.setattr(connections, "RETRY_TIMEOUT", 0.05)
-    monkeypatch.setattr(connections, "PAUSES", ())
+    monkeypatch.setattr(web, "MIN_REST", 0.01)
+    monkeypatch.setattr(connection, "RETRY_TIMEOUT", 0.05)
+    monkeypatch.setattr(connection, "PAUSES", ())
     until = time.monotonic() + 0.3
 
     def limit(request, answer):
@@ -159,7 +158,7 @@ def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(place, number, monke
 @pytest.mark.parametrize("place", ["http"], indirect=True)
 def test_a_rate_limit_that_names_no_time_gets_longer_and_longer_pauses(place, monkeypatch):
     url = place.put("a", framed(RECORDS))
-    monkeypatch.setattr(replies, "MIN_REST", 0.002)
+    monkeypatch.setattr(web, "MIN_REST", 0.002)
     place.server.spoil("GET", status(429, "Busy"), times=7)
     assert tfrecord.validate(url).records == 20
 

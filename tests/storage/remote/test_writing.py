@@ -37,7 +37,7 @@ def test_a_writer_that_fails_leaves_the_old_file(put, s3, server, options):
     url = put("a", b"old")
     with pytest.raises(TypeError):
         write(url, [b"sound", None], storage_options=options)
-    assert not server.seen
+    assert "PUT" not in {each.method for each in server.seen}
     server.spoil("PUT", status(500, "InternalError"))
     with pytest.raises(OSError, match="5 tries") as caught:
         write(url, RECORDS, storage_options=options)

@@ -6,12 +6,12 @@ import errno
 import os
 from collections.abc import Sequence
 
-from tfrecord.base.urls import redacted
+from tfrecord.base.urls import as_path, redacted
 
 REPLACED = "The file was replaced after it was opened; open it again"
 DOWNLOAD_IT = "download it first, or put simplecache:: before its URL"
 
-_LASTING = (errno.EEXIST, errno.EINVAL, errno.EISDIR, errno.ENOTDIR, errno.ESPIPE, errno.ESTALE)
+_LASTING = (errno.EINVAL, errno.EISDIR, errno.ENOTDIR, errno.ESPIPE, errno.ESTALE)
 
 
 class Final(OSError):
@@ -24,6 +24,11 @@ def replaced() -> Final:
 
 def no_ranges() -> Final:
     return Final(errno.ESPIPE, f"The server does not serve byte ranges of this file; {DOWNLOAD_IT}")
+
+
+def leads_outside(name: str) -> Final:
+    cure = "remove that entry, or name the files that you mean"
+    return Final(errno.EINVAL, f"Its listing has {as_path(name)!r}, which lies outside the folder; {cure}")
 
 
 def describe_left_out(secrets: Sequence[str]) -> str:
@@ -53,6 +58,8 @@ def lasting(error: Exception, name: str) -> Exception | None:
         return FileNotFoundError(
             errno.ENOENT, "No such bucket" if of_bucket else os.strerror(errno.ENOENT), name
         )
+    if isinstance(reason, FileExistsError):
+        return FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), name)
     if isinstance(reason, PermissionError) or status in (401, 403):
         return PermissionError(errno.EACCES, f"{said}; check the credentials", name)
     if type(reason).__name__ == "NoCredentialsError":

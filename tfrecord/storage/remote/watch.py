@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from tfrecord.base.messages import log_event
 from tfrecord.base.workers import stop_if_cancelled
-from tfrecord.storage.clients.failures import Final
+from tfrecord.storage.remote.failures import Final
 
 Result = TypeVar("Result")
 

@@ -7,22 +7,20 @@ go on serving one whose object has been replaced. So only their options are used
 from __future__ import annotations
 
 import atexit
-import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from tfrecord.base.messages import require
-from tfrecord.base.urls import without_secrets
-from tfrecord.base.workers import stop_if_cancelled
+from tfrecord.base.process import Owner
 from tfrecord.storage.files import File, Read
 from tfrecord.storage.local import LocalFile
+from tfrecord.storage.output import hold_lock
 from tfrecord.storage.streams import Source
 
 LAYERS = ("simplecache", "filecache", "blockcache", "cached")
@@ -40,13 +38,13 @@ class Copies:
 
     def open(self, url: str, name: str, stamp: int, download: Callable[[str], None]) -> CopiedFile:
         """Of all the threads and processes that want an object, one downloads it."""
-        key = hashlib.blake2b(os.fsencode(without_secrets(url)), digest_size=16).hexdigest()
+        key = hashlib.blake2b(os.fsencode(url), digest_size=16).hexdigest()
         folder = os.path.abspath(os.path.join(self._folder, key))
         copy = os.path.join(folder, f"{stamp:x}")
         with suppress(FileNotFoundError):
             return CopiedFile(LocalFile(name, copy), stamp)
         os.makedirs(folder, exist_ok=True)
-        with _locked(f"{folder}.lock"):
+        with hold_lock(f"{folder}.lock"):
             if not os.path.exists(copy):
                 for outdated in os.listdir(folder):
                     os.unlink(os.path.join(folder, outdated))
@@ -74,26 +72,11 @@ class CopiedFile(File):
 @cache
 def _temporary_folder() -> str:
     """Forked workers share it, and it goes when the process that made it ends."""
-    folder, owner = tempfile.mkdtemp(prefix="tfrecord-"), os.getpid()
+    folder, owner = tempfile.mkdtemp(prefix="tfrecord-"), Owner()
 
     @atexit.register
     def remove() -> None:
-        if os.getpid() == owner:
+        if owner.is_this_process:
             shutil.rmtree(folder, ignore_errors=True)
 
     return folder
-
-
-@contextmanager
-def _locked(path: str) -> Iterator[None]:
-    with open(path, "ab") as lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            stop_if_cancelled()
-            time.sleep(0.02)
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # a child forked meanwhile shares the descriptor

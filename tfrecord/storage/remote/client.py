@@ -7,18 +7,21 @@ import errno
 import inspect
 import math
 import os
+import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import unquote
 
 from tfrecord import _native
-from tfrecord.storage.clients.failures import no_ranges, replaced
-from tfrecord.storage.clients.watch import WATCH, Server, acquire
+from tfrecord.base.urls import is_web
 from tfrecord.storage.listing import Entries, LocalLister
+from tfrecord.storage.remote.failures import leads_outside, no_ranges, replaced
+from tfrecord.storage.remote.watch import WATCH, Server, acquire
 
 Info = dict[str, Any]
 
@@ -49,6 +52,7 @@ class Client:
     # We cannot see this client's bytes move, so a transfer is given the time that it takes at this rate.
     MIN_RATE = 16 << 10
     LISTING_GRACE = math.inf
+    HAS_REVISIONS = False
 
     def __init__(self, file_system: Any) -> None:
         self.file_system = file_system
@@ -60,9 +64,18 @@ class Client:
         _report_failed_walks(file_system)
 
     @property
-    def has_folder_markers(self) -> bool:
-        """In an object store, an empty object may have the name of a folder."""
+    def is_object_store(self) -> bool:
+        """There, an upload appears whole or not at all, and folders are only parts of names."""
         return bool(self.file_system.async_impl)
+
+    @property
+    def has_folder_markers(self) -> bool:
+        """Whether an empty object may have the name of a folder."""
+        return self.is_object_store
+
+    def pin(self, url: str, pins: dict[str, str]) -> str:
+        """Where a server has revisions, `pins` keeps the one that each repository is read in."""
+        return url
 
     def forget_listings(self) -> None:
         self.file_system.invalidate_cache()
@@ -112,36 +125,33 @@ class Client:
         first_wildcard = min(pattern.index(char) for char in "*?[" if char in pattern)
         return self._list(pattern[:first_wildcard].rpartition("/")[0], "glob", pattern)
 
-    def upload(self, source: str, url: str) -> None:
+    def upload(self, source: str, url: str, only_new: bool) -> None:
         put = partial(
-            self._run, "put_file", source, is_long=True, grace=os.path.getsize(source) / self.MIN_RATE
+            self._run, "put_file", source, url, is_long=True, grace=os.path.getsize(source) / self.MIN_RATE
         )
         try:
-            if self.file_system.async_impl:  # the object stores, where an upload appears whole or not at all
-                put(url)
-                return
-            folder = url.rpartition("/")[0]
-            temporary = f"{folder}/.tfrecord-{os.urandom(8).hex()}.tmp"
-            self._run("makedirs", folder, exist_ok=True)
-            try:
-                put(temporary)
-                self.move(temporary, url, os.path.getsize(source))
-            except BaseException:
-                with suppress(OSError):
-                    self._run("rm_file", temporary)
-                raise
+            if not self.is_object_store:
+                self._run("makedirs", url.rpartition("/")[0], exist_ok=True)
+            if only_new and self._can_refuse_to_replace():
+                try:
+                    put(mode="create")
+                    return
+                except OSError as error:
+                    if error.errno != errno.ENOSYS:  # as from an S3 server without conditional writes
+                        raise
+            put()
         finally:
             self.forget_listings()
 
-    def move(self, url: str, target: str, size: int) -> None:
+    def move(self, url: str, target: str) -> None:
         """fsspec's own `mv` takes its source for a glob, so only a file system's own renaming is used."""
-        run = partial(self._run, is_long=True, grace=size / self.MIN_RATE)
         try:
-            if self.file_system.async_impl or self.file_system.mv.__module__ == "fsspec.spec":
-                run("cp_file", url, target)
-                run("rm_file", url)
+            grace = (self.stat(url).size or 0) / self.MIN_RATE  # a server copies in silence
+            if self.is_object_store or self.file_system.mv.__module__ == "fsspec.spec":
+                self._copy(url, target, grace)
+                self._run("rm_file", url)
             else:
-                run("mv", url, target)
+                self._run("mv", url, target, grace=grace)
         finally:
             self.forget_listings()
 
@@ -151,14 +161,27 @@ class Client:
         finally:
             self.forget_listings()
 
+    def _can_refuse_to_replace(self) -> bool:
+        put = getattr(self.file_system, "_put_file" if self.file_system.async_impl else "put_file")
+        return "mode" in inspect.signature(put).parameters
+
+    def _copy(self, url: str, target: str, grace: float) -> None:
+        self._run("cp_file", url, target, is_long=True, grace=grace)
+
     def _run(self, method: str, *args: Any, is_long: bool = False, grace: float = 0, **options: Any) -> Any:
         """Calls the file system off this thread, so that the wait can be limited and cancelled."""
         if self.file_system.async_impl:
-            request = getattr(self.file_system, f"_{method}")(*args, **options)
-            future = asyncio.run_coroutine_threadsafe(request, self.file_system.loop)
-        else:
-            future, is_long = _on_a_thread(partial(getattr(self.file_system, method), *args, **options)), True
+            return self._await(getattr(self.file_system, f"_{method}")(*args, **options), is_long, grace)
+        return self._call(partial(getattr(self.file_system, method), *args, **options), grace)
+
+    def _await(self, request: Coroutine[Any, Any, Any], is_long: bool, grace: float) -> Any:
+        future = asyncio.run_coroutine_threadsafe(request, self.file_system.loop)
         return WATCH.get().wait(future, is_long, grace)
+
+    def _call(self, work: partial[Any], grace: float = 0) -> Any:
+        return WATCH.get().wait(
+            on_a_thread(work), True, grace
+        )  # it cannot be cancelled, so it is not sent again
 
     def _get(
         self, stat: Stat, span: range | None, method: str, *args: Any, **options: Any
@@ -184,9 +207,13 @@ class Client:
         finally:
             self.forget_listings()  # or `info` would answer from it, where it could ask about the file
         # Listings drop the scheme and the host, so put back the folder as the user spelled it.
-        listed_as, found = self._name_of(folder).rstrip("/"), Entries([], [])
+        listed_as, found = self.name_of(folder).rstrip("/"), Entries([], [])
         for entry in listed.values() if isinstance(listed, dict) else listed:
             path, kind = folder + entry["name"].removeprefix(listed_as), entry["type"]
+            if not _lies_within(entry["name"], listed_as):
+                if kind == "directory":  # such as an index page's link to its parent
+                    continue
+                raise leads_outside(entry["name"])
             if kind not in ("file", "directory"):  # a link, which stays in even if it dangles
                 with suppress(FileNotFoundError):
                     kind = "directory" if self.stat(path).is_folder else kind
@@ -195,7 +222,7 @@ class Client:
                 (found.folders if is_folder else found.files).append(path.rstrip("/"))
         return found
 
-    def _name_of(self, url: str) -> str:
+    def name_of(self, url: str) -> str:
         return str(self.file_system._strip_protocol(url))  # noqa: SLF001 (fsspec's documented name)
 
     def _max_connections(self) -> int:
@@ -216,12 +243,19 @@ class FileClient(MemoryClient):
     """`file://` finds the files that the plain path does. fsspec's own listing treats links differently."""
 
     def _list(self, folder: str, method: str, url: str) -> Entries:
-        lister = LocalLister(self._name_of(f"{folder}/"))
+        lister = LocalLister(self.name_of(f"{folder}/"))
         found = lister.entries("") if method == "ls" else lister.matches(url[len(folder) + 1 :])
         return Entries(*([f"{folder}/{path}" for path in paths] for paths in found))
 
 
-def _on_a_thread(work: partial[Any]) -> Future[Any]:
+def _lies_within(name: str, folder: str) -> bool:
+    """A listing is data. A client or a proxy may resolve `..` in a name, and a web server `%2e%2e` too."""
+    below = name.removeprefix(folder)
+    steps = re.split(r"[/\\]", unquote(below)) if is_web(folder) else below.split("/")
+    return (not folder or (name.startswith(folder) and below[:1] in ("", "/"))) and ".." not in steps
+
+
+def on_a_thread(work: partial[Any]) -> Future[Any]:
     """A daemon, unlike an executor's threads, since one that is stuck must not hold up the exit."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()

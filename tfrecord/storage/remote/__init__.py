@@ -1,0 +1,184 @@
+"""Object storage, and whatever else fsspec can reach."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from io import FileIO
+from typing import Any
+
+from tfrecord.base.urls import as_path, is_web, signed_form
+from tfrecord.base.workers import in_order
+from tfrecord.storage import Options
+from tfrecord.storage.files import File, Read
+from tfrecord.storage.listing import Entries
+from tfrecord.storage.output import LocalOutput, Output
+from tfrecord.storage.remote import failures
+from tfrecord.storage.remote.client import Client, FileClient, Stat
+from tfrecord.storage.remote.connection import Connection
+from tfrecord.storage.remote.copies import LAYERS, Copies
+from tfrecord.storage.remote.output import RemoteOutput
+from tfrecord.storage.streams import MIB, ReadAhead, Source
+
+
+class RemoteStore:
+    """One server, as one `Dataset` or one command sees it."""
+
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        left_out = options.pop(Options.LEFT_OUT, ())
+        layer, _, inner = url.partition("::")
+        self._prefix, self._copies = "", None
+        if layer in LAYERS:
+            self._prefix, self._copies = f"{layer}::", Copies(layer, inner.partition(":")[0], options)
+            url, options = inner, self._copies.store_options
+        self._connection = Connection(url, options, left_out)
+        self._stamps: dict[str, int] = {}  # so that opening a file again cannot mix two versions of it
+        self._pins: dict[str, str] = {}  # for each repository, the URL of the revision that is being read
+
+    def open(self, path: str) -> File:
+        url, name, stat = self._url(path), as_path(path), self._stat_pinned(path)
+        if stat.is_folder or (path.endswith("/") and not is_web(path)):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
+        if self._stamps.setdefault(url, stat.stamp) != stat.stamp:
+            raise OSError(errno.ESTALE, failures.REPLACED, name)
+        source = self._pin(path)
+        if self._copies:
+
+            def download(target: str) -> None:
+                self._connection.call(path, lambda client: client.download(source, stat, target))
+
+            return self._copies.open(as_path(url), name, stat.stamp, download)
+        if stat.size is None:
+            raise OSError(
+                errno.ESPIPE, f"The server does not give this file's size; {failures.DOWNLOAD_IT}", name
+            )
+        return RemoteFile(self._connection, name, source, stat, stat.size)
+
+    def create(self, paths: Sequence[str], durable: bool, overwrite: bool) -> Output:
+        if is_web(paths[0]):  # a server may answer "OK" to an upload, and store nothing
+            cure = "write to a path, or to a URL such as s3:// or gs://"
+            raise OSError(errno.EROFS, f"An HTTP URL can only be read; {cure}", paths[0])
+        self._pins.clear()
+        for path in paths:
+            self._stamps.pop(self._url(path), None)
+        if isinstance(client := self._connection.client, FileClient):
+            resolved = [client.name_of(self._url(path)) for path in paths]
+            os.makedirs(os.path.dirname(resolved[0]), exist_ok=True)
+            return LocalOutput(paths, resolved, durable, overwrite)
+        return RemoteOutput(self, paths, durable, overwrite)
+
+    def exists(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            self._stat_pinned(path)
+            return True
+        return False
+
+    def is_folder(self, path: str) -> bool:
+        has_slash = path.endswith("/") and not is_web(path)
+        try:
+            stat = self._stat_pinned(path)
+        except FileNotFoundError:
+            return False
+        except PermissionError:
+            if has_slash:  # a policy may allow the keys below a name, and not the name itself
+                return True
+            raise
+        may_be_both = (has_slash or stat.size == 0) and not stat.is_folder
+        if may_be_both and self._connection.client.has_folder_markers:
+            with suppress(FileNotFoundError, PermissionError):
+                return any(self.entries(path))
+        return stat.is_folder
+
+    def make_folder(self, path: str) -> None:
+        """Folders appear with their first file."""
+
+    def entries(self, folder: str) -> Entries:
+        return self._list(folder, lambda client, url: client.entries(url))
+
+    def matches(self, pattern: str) -> Entries:
+        return self._list(pattern, lambda client, url: client.matches(url))
+
+    # A `RemoteOutput` uses the following, which see each object as it is now.
+
+    @property
+    def has_whole_uploads(self) -> bool:
+        return self._connection.client.is_object_store
+
+    def forget_listings(self) -> None:
+        self._connection.client.forget_listings()
+
+    def stat(self, path: str) -> Stat:
+        return self._connection.call(path, lambda client: client.stat(self._url(path)))
+
+    def holds(self, path: str, content: FileIO) -> bool:
+        """Whether the object has exactly these bytes."""
+        stat, size = self.stat(path), os.fstat(content.fileno()).st_size
+        file, step = RemoteFile(self._connection, path, self._url(path), stat, size), 4 * MIB
+        pieces = (file.read(at, step) == os.pread(content.fileno(), step, at) for at in range(0, size, step))
+        return stat.size == size and all(pieces)
+
+    def upload(self, content: FileIO, path: str, only_new: bool = False, name: str | None = None) -> None:
+        """Errors name `name`, for an object whose own is hidden."""
+        source = f"/proc/self/fd/{content.fileno()}"
+        self._connection.call(name or path, lambda client: client.upload(source, self._url(path), only_new))
+
+    def move(self, path: str, target: str) -> None:
+        self._connection.call(target, lambda client: client.move(self._url(path), self._url(target)))
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._connection.call(path, lambda client: client.remove(self._url(path)))
+
+    def _url(self, path: str) -> str:
+        return signed_form(path).removeprefix(self._prefix)
+
+    def _pin(self, path: str) -> str:
+        """The URL of this path in the revision that was current when its repository was first looked at."""
+        url = self._url(path)
+        if not self._connection.client.HAS_REVISIONS:
+            return url
+        return self._connection.call(path, lambda client: client.pin(url, self._pins))
+
+    def _stat_pinned(self, path: str) -> Stat:
+        url = self._pin(path)
+        return self._connection.call(path, lambda client: client.stat(url))
+
+    def _list(self, path: str, request: Callable[[Client, str], Entries]) -> Entries:
+        def as_spelled(url: str) -> str:
+            for root, pinned in self._pins.copy().items():
+                if url.startswith(pinned):
+                    url = root + url.removeprefix(pinned)
+            return as_path(self._prefix + url)
+
+        url = self._pin(path)
+        found = self._connection.call(path, lambda client: request(client, url))
+        return Entries(*(list(map(as_spelled, urls)) for urls in found))
+
+
+class RemoteFile(File):
+    """Every byte is of the version that was opened."""
+
+    def __init__(self, connection: Connection, path: str, url: str, stat: Stat, size: int) -> None:
+        self._connection, self._url, self._stat = connection, url, stat
+        self.path, self.size, self.stamp = path, size, stat.stamp
+
+    def read(self, offset: int, size: int) -> bytes:
+        span = range(offset, min(offset + size, self.size))
+        if not span:
+            return b""
+        return self._connection.call(self.path, lambda client: client.read(self._url, self._stat, span))
+
+    def read_each(self, offsets: Sequence[int], size: int) -> list[bytes]:
+        return list(in_order(lambda offset: self.read(offset, size), offsets, len(offsets)))
+
+    def read_forward(self) -> Read:
+        return ReadAhead(self, MIB).read
+
+    def for_scan(self) -> tuple[Source, Read]:
+        source = ReadAhead(self)
+        return source, source.read
+
+    def close(self) -> None:
+        """Connections belong to the process, not to a file."""
