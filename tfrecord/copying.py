@@ -21,17 +21,15 @@ from tfrecord.base.arguments import OnDamage, at_least, skips
 from tfrecord.base.arrays import Integers, are_among, as_ids, distinct
 from tfrecord.base.messages import log_event, plural, printable, warn
 from tfrecord.base.progress import Progress
-from tfrecord.base.urls import address_of, as_path
+from tfrecord.base.urls import as_path
 from tfrecord.errors import DamageError
-from tfrecord.inflate.deflate import Codec
 from tfrecord.scan.forward import Chunk, changed, read_scanned
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.shards.jobs import Job, OnProgress
 from tfrecord.shards.paths import look_up_each
 from tfrecord.storage import Storage, StorageOptions, is_url
 from tfrecord.survey import Outcome, Report, Survey, is_record, join_reports, report_scan
-from tfrecord.write.mistakes import about_older_set
-from tfrecord.write.output import ShardedOutput, shard_paths
+from tfrecord.write.output import ShardedOutput, choose_codec, refuse_older_set, shard_paths
 from tfrecord.write.shuffle import shuffle_chunks
 
 if TYPE_CHECKING:
@@ -94,9 +92,9 @@ class Copy:
         if "-" in survey.manifest.files:
             raise ValueError("a copy reads its sources twice, so standard input cannot be one")
         self.name = target if shards is None else f"{target}@{shards}"
-        self.codec = _choose_codec(target, compression)
+        self.codec = choose_codec(target, compression)
         self._paths = [target] if shards is None else shard_paths(target, at_least(1, "shards", shards))
-        self._check_target(target, shards)
+        self._check_target(target)
         self._excluded = _as_sorted_ids(exclude)
         self._sources: list[Source] = []
 
@@ -130,7 +128,6 @@ class Copy:
             warn(f"{self.name} gets {plural(records, 'record')}, so it has an empty file")
         size = sum(source.max_size for source in self._sources)
         folder = tempfile.gettempdir() if is_url(paths[0]) else os.path.dirname(paths[0]) or "."
-        storage.at(folder).make_folder(folder)
         chunks: Iterable[Chunk] = (chunk for source in self._sources for chunk in source.read(storage))
         with ShardedOutput(paths, storage, self.codec, overwrite=False) as output:
             if seed is not None:
@@ -138,7 +135,7 @@ class Copy:
                 chunks = shuffle_chunks(chunks, records, size, np.random.SeedSequence(seed), folder)
             _write_in_order(_show_progress(chunks, "writing", size), records, len(paths), output)
 
-    def _check_target(self, target: str, shards: int | None) -> None:
+    def _check_target(self, target: str) -> None:
         store = self._storage.at(target)
         if target in ("", "-"):
             raise ValueError("a copy needs the name of a file, and is not written to standard output")
@@ -153,8 +150,7 @@ class Copy:
                 raise FileExistsError(
                     errno.EEXIST, "It exists, and a copy never overwrites; choose another name", path
                 )
-        if shards and (message := about_older_set(target, shards, self._storage)):
-            raise ValueError(printable(message))
+        refuse_older_set(self._paths, self._storage)
         if source := self._survey.manifest.would_find(self._paths[0]):
             raise ValueError(
                 printable(
@@ -220,14 +216,6 @@ class ScanSource(Job[Outcome]):
         with self.storage.open(path) as file:
             scan = scan_file(file, options)
         return Outcome(report_scan(path, scan), product=Source(path, file.stamp, scan))
-
-
-def _choose_codec(target: str, compression: str | None) -> Codec:
-    if compression in (None, "none"):
-        return "gzip" if address_of(target).endswith(".gz") else "none"
-    if compression not in ("gzip", "zlib"):
-        raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
-    return "gzip" if compression == "gzip" else "zlib"
 
 
 def _as_sorted_ids(exclude: Iterable[SupportsIndex]) -> Integers:

@@ -7,6 +7,8 @@ import pytest
 
 from tests.releases.interface import interface
 
+NEW_DEFAULTS = {("copy", "--compression")}  # each has an upgrade step in CHANGELOG.md
+
 
 @pytest.fixture(params=["298a5e2", "f551da9"])
 def released(request):
@@ -40,4 +42,8 @@ def test_a_changed_signature_would_be_noticed(current):
 def test_every_flag_is_still_there(released):
     current = interface()["commands"]
     for command, flags in released["commands"].items():
-        assert flags.items() <= current[command].items()
+        kept = {flag: form for flag, form in flags.items() if (command, flag) not in NEW_DEFAULTS}
+        assert (flags.keys() <= current[command].keys(), kept.items() <= current[command].items()) == (
+            True,
+            True,
+        )

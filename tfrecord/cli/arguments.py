@@ -130,7 +130,6 @@ def parser() -> ArgumentParser:
     copy.add_argument(
         "--compression",
         choices=("gzip", "zlib"),
-        default="none",
         help="of the copy (default: gzip for a .gz name)",
     )
     copy.add_argument("--exclude", metavar="FILE", help="ids to leave out, one a line (- is standard input)")

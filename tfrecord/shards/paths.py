@@ -47,10 +47,6 @@ class Listing:
     pattern: str | None = None  # the glob that found the files, or None if the path names them
     is_counted: bool = False  # the path says how many files there are, and nobody has looked for each
     left_out: list[str] = field(default_factory=list)  # what is there, but is not data
-    joined_splits = ()
-
-    def warnings(self) -> list[str]:
-        return []
 
 
 def as_list(paths: Paths) -> list[str]:
@@ -250,7 +246,3 @@ def expand(paths: Paths, storage: Storage) -> list[str]:
     manifest.require_one_set()
     manifest.require_all_shards()
     return manifest.files
-
-
-def listings_of(paths: Paths, storage: Storage) -> list[Listing]:
-    return [listing for path in as_list(paths) for listing in list_path(path, storage)]
