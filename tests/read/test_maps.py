@@ -93,8 +93,24 @@ def test_a_file_that_changes_between_epochs_is_noticed_at_once(tmp_path):
         steps(loader)
 
 
+def test_a_link_that_is_pointed_at_a_twin_is_noticed(tmp_path):
+    twins = [files.write(tmp_path / name, [name.encode()] * 9) for name in ("v1", "v2")]
+    for _ in range(1000):  # as `chmod -R` does, which gives both one tick of the kernel's clock
+        for path in twins:
+            path.chmod(0o444)
+        if twins[0].stat().st_ctime_ns == twins[1].stat().st_ctime_ns:
+            break
+    (tmp_path / "current").symlink_to("v1")
+    ds = Dataset(tmp_path / "current")
+    assert ds[0] == b"v1"
+    (tmp_path / "next").symlink_to("v2")
+    (tmp_path / "next").rename(tmp_path / "current")
+    with pytest.raises(DamageError, match="has changed"):
+        list(Loader(ds, 3))
+
+
 SHRINKS = """if True:
-    import faulthandler, os, sys, tfrecord, torch
+    import faulthandler, os, signal, sys, tfrecord, torch
     def read_after_shrinking(path, before=lambda: None):
         ds = tfrecord.Dataset(path)
         ds[0]
@@ -114,12 +130,15 @@ SHRINKS = """if True:
     for before in (lambda: None, faulthandler.enable, faulthandler.disable, faulthandler.enable):
         print(read_after_shrinking(sys.argv[1], before))
     print(*torch.utils.data.DataLoader(InWorker(), None, sampler=[0], num_workers=1))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGBUS])
+    print(read_after_shrinking(sys.argv[1]))
+    assert signal.SIGBUS in signal.pthread_sigmask(signal.SIG_BLOCK, [])
 """
 
 
-def test_a_file_that_shrinks_raises_whoever_else_handles_the_signal(tmp_path):
+def test_a_file_that_shrinks_raises_whoever_else_handles_or_blocks_the_signal(tmp_path):
     assert (
-        python(SHRINKS, files.write(tmp_path / "data", [bytes(9000)] * 40)).split() == ["index_mismatch"] * 5
+        python(SHRINKS, files.write(tmp_path / "data", [bytes(9000)] * 40)).split() == ["index_mismatch"] * 6
     )
 
 

@@ -46,14 +46,7 @@ size_t link_for(const struct sigaction& theirs) {
   return link;
 }
 
-}  // namespace
-
-sigjmp_buf*& bus_error_target() {
-  static thread_local sigjmp_buf* target = nullptr;
-  return target;
-}
-
-void install_bus_error_handler() {
+void install_handler() {
   struct sigaction current;
   if (sigaction(SIGBUS, nullptr, &current) != 0) return;
   if (std::find(kHandlers.begin(), kHandlers.end(), current.sa_sigaction) != kHandlers.end()) return;
@@ -61,6 +54,30 @@ void install_bus_error_handler() {
   ours.sa_sigaction = kHandlers[link_for(current)];
   ours.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;  // so that the jump has no signal mask to restore
   sigaction(SIGBUS, &ours, nullptr);
+}
+
+// Returns whether SIGBUS was blocked before.
+bool change_mask(int how) {
+  sigset_t bus, before;
+  sigemptyset(&bus);
+  sigaddset(&bus, SIGBUS);
+  return pthread_sigmask(how, &bus, &before) == 0 && sigismember(&before, SIGBUS) == 1;
+}
+
+}  // namespace
+
+BusErrorScope::BusErrorScope() {
+  install_handler();
+  was_blocked_ = change_mask(SIG_UNBLOCK);
+}
+
+BusErrorScope::~BusErrorScope() {
+  if (was_blocked_) change_mask(SIG_BLOCK);
+}
+
+sigjmp_buf*& bus_error_target() {
+  static thread_local sigjmp_buf* target = nullptr;
+  return target;
 }
 
 }  // namespace tfr

@@ -7,9 +7,22 @@
 
 namespace tfr {
 
-// Puts our handler in place, unless it is. Others, such as Python's faulthandler and PyTorch's workers, put
-// theirs over it at any time, so call this before each batch. A signal that is not ours goes on to theirs.
-void install_bus_error_handler();
+// Lets `guarded` work on this thread for as long as it lives. Make one for each batch.
+//
+// It puts our handler in place, since others, such as Python's faulthandler and PyTorch's workers, put theirs
+// over it at any time. A signal that is not ours goes on to theirs. It also unblocks SIGBUS, since the kernel
+// ends a process whose faulting thread has the signal blocked.
+class BusErrorScope {
+ public:
+  BusErrorScope();
+  BusErrorScope(const BusErrorScope&) = delete;
+  ~BusErrorScope();
+
+ private:
+  bool was_blocked_;
+};
+
+inline void install_bus_error_handler() { const BusErrorScope scope; }
 
 // Where this thread goes on a bus error, or null.
 sigjmp_buf*& bus_error_target();

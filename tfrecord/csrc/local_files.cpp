@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 
 #include "guard.h"
 #include "table.h"
@@ -248,7 +249,8 @@ LocalFiles::LocalFiles(Settings settings)
 std::vector<i64> LocalFiles::gather(const Reads& reads, const i64* files, size_t rows, int flags) {
   Batch batch(*this, reads, files, rows);
   if (batch.empty()) return {};
-  if (settings_.max_resident != 0) install_bus_error_handler();
+  std::optional<BusErrorScope> scope;
+  if (settings_.max_resident != 0) scope.emplace();
   batch.open_files(flags & kTrusting);
   if (rows > 1 && disk_is_busy() && !(flags & kPrepared)) {
     batch.announce();

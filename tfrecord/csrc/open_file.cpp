@@ -2,14 +2,15 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 #include <system_error>
-
-#include "source.h"
+#include <utility>
 
 namespace tfr {
 namespace {
@@ -23,17 +24,47 @@ bool take_one(std::atomic<size_t>& held, size_t limit) {
   return false;
 }
 
-// Over a network, a page fault is slow, and a map is not kept in step with the file.
-bool is_on_a_local_disk(int fd) {
+struct FileSystem {
+  bool is_local_disk;  // over a network, a page fault is slow, and a map is not kept in step with the file
+  bool has_lasting_inodes;  // FUSE, SMB and FAT may give a file a new number at any time
+};
+
+FileSystem find_file_system(int fd, const struct stat& file) {
   // ext, XFS, Btrfs, F2FS, tmpfs, overlayfs, SquashFS and EROFS
-  constexpr u32 kMagicNumbers[] = {0xef53,     0x58465342, 0x9123683e, 0xf2f52010,
-                                   0x01021994, 0x794c7630, 0x73717368, 0xe0f5e1e2};
+  constexpr u32 kLocalDisks[] = {0xef53,     0x58465342, 0x9123683e, 0xf2f52010,
+                                 0x01021994, 0x794c7630, 0x73717368, 0xe0f5e1e2};
+  // NFS, Lustre, GPFS, CephFS and ZFS
+  constexpr u32 kOthersWithLastingInodes[] = {0x6969, 0x0bd00bd0, 0x47504653, 0x00c36400, 0x2fc12fc1};
+  // The latest answer is kept, since over a network the question costs a request.
+  static thread_local std::optional<std::pair<dev_t, FileSystem>> latest;
+  if (latest && latest->first == file.st_dev) return latest->second;
   struct statfs status;
-  return fstatfs(fd, &status) == 0 &&
-         std::count(std::begin(kMagicNumbers), std::end(kMagicNumbers), static_cast<u32>(status.f_type));
+  if (fstatfs(fd, &status) != 0) return {};
+  const auto is_among = [&](const auto& types) {
+    return std::count(std::begin(types), std::end(types), static_cast<u32>(status.f_type)) != 0;
+  };
+  const bool is_local = is_among(kLocalDisks);
+  return latest.emplace(file.st_dev, FileSystem{is_local, is_local || is_among(kOthersWithLastingInodes)})
+      .second;
+}
+
+// The device is left out: its number changes with each mount, and cached indexes keep their files' stamps.
+u64 make_stamp(const struct stat& status, bool has_lasting_inode) {
+  u64 stamp = status.st_nlink;
+  const auto mix = [&](auto part) { stamp = (stamp ^ static_cast<u64>(part)) * 0x9e3779b97f4a7c15; };
+  mix(status.st_size);
+  mix(status.st_ctim.tv_sec);
+  mix(status.st_ctim.tv_nsec);
+  if (has_lasting_inode) mix(status.st_ino);
+  return stamp ? stamp : 1;
 }
 
 }  // namespace
+
+u64 read_stamp(int fd) {
+  struct stat status;
+  return fstat(fd, &status) == 0 ? make_stamp(status, find_file_system(fd, status).has_lasting_inodes) : 0;
+}
 
 void Descriptor::open(const char* path) {
   close();
@@ -53,10 +84,11 @@ OpenFile::OpenFile(const char* path, bool may_map, bool needs_descriptor, size_t
   descriptor_.open(path);
   struct stat status;
   if (fstat(descriptor_.get(), &status) != 0) throw std::system_error(errno, std::generic_category());
-  stamp_ = file_stamp(status);
+  const FileSystem file_system = find_file_system(descriptor_.get(), status);
+  has_lasting_inode_ = file_system.has_lasting_inodes;
+  stamp_ = make_stamp(status, has_lasting_inode_);
   size_ = static_cast<u64>(status.st_size);
-  if (may_map && size_ >= kFramingSize && is_on_a_local_disk(descriptor_.get()) &&
-      take_one(maps_held, kMaxMaps)) {
+  if (may_map && size_ >= kFramingSize && file_system.is_local_disk && take_one(maps_held, kMaxMaps)) {
     void* const map = mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor_.get(), 0);
     if (map == MAP_FAILED) {
       --maps_held;
@@ -83,7 +115,8 @@ int OpenFile::descriptor(Descriptor& spare) const {
 bool OpenFile::has_changed(const Descriptor& spare) const {
   const int fd = descriptor_.get() >= 0 ? descriptor_.get() : spare.get();
   struct stat status;
-  return (fd >= 0 ? fstat(fd, &status) : stat(path_, &status)) != 0 || file_stamp(status) != stamp_;
+  return (fd >= 0 ? fstat(fd, &status) : stat(path_, &status)) != 0 ||
+         make_stamp(status, has_lasting_inode_) != stamp_;
 }
 
 bool OpenFile::looks_overwritten() const {

@@ -7,6 +7,10 @@
 
 namespace tfr {
 
+// Differs once the file has been written to, renamed or removed, and between two files where their inodes can
+// tell them apart. It is 0 only if the file system will not say.
+u64 read_stamp(int fd);
+
 // Closes when it goes. Opening throws std::system_error.
 class Descriptor {
  public:
@@ -56,6 +60,7 @@ class OpenFile {
   const char* const path_;
   Descriptor descriptor_;
   u64 stamp_ = 0, size_ = 0;
+  bool has_lasting_inode_ = false;
   mutable std::atomic<u64> ends_{0};
   Span map_{};
 };

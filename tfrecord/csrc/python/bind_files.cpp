@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "../local_files.h"
-#include "../source.h"
 #include "arrays.h"
 
 namespace tfr {
@@ -97,7 +96,7 @@ class BoundFiles {
 }  // namespace
 
 void bind_files(nb::module_& module) {
-  module.def("stamp", nb::overload_cast<int>(file_stamp), "fd"_a);
+  module.def("stamp", read_stamp, "fd"_a);
   nb::class_<BoundFiles>(module, "LocalFiles")
       .def(nb::init<nb::handle, nb::handle, u64, u64, size_t, size_t>(), "paths"_a, "stamps"_a,
            "total_size"_a, "max_resident"_a, "max_descriptors"_a, "max_stats"_a)
