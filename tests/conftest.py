@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Real files that other projects wrote, with a manifest.json. They are not part of this project.
-CORPUS = Path(os.environ.get("TFRECORD_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
+# These import CuPy. The GPU tests in other files skip without it.
+collect_ignore_glob = [] if find_spec("cupy") else ["decode/gpu/test_*.py", "dali/test_gpu_*.py"]
 
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -37,11 +38,12 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def corpus():
-    """The manifest's entries by file name, each with its `path`."""
-    if not (CORPUS / "manifest.json").exists():
-        pytest.skip("no corpus of real files; set TFRECORD_CORPUS to one")
-    entries = json.loads((CORPUS / "manifest.json").read_text())
-    return {entry["file"]: {**entry, "path": CORPUS / entry["file"]} for entry in entries}
+    """Real files that other projects wrote: the entries of their manifest by name, each with its `path`."""
+    folder = Path(
+        os.environ.get("TFRECORD_CORPUS") or pytest.skip("set TFRECORD_CORPUS to a corpus of real files")
+    )
+    entries = json.loads((folder / "manifest.json").read_text())
+    return {entry["file"]: {**entry, "path": folder / entry["file"]} for entry in entries}
 
 
 @pytest.fixture

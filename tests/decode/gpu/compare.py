@@ -8,7 +8,6 @@ from tests.support import files
 from tfrecord import Ragged, _native
 from tfrecord.base.arrays import offsets_of
 from tfrecord.decode.cpu import CpuDecoder
-from tfrecord.decode.gpu.decoder import GpuDecoder
 from tfrecord.format.records import Records
 
 
@@ -34,6 +33,8 @@ class Decoders:
     """Both decoders, without files. On the stand-in, each batch runs with its lanes in another order."""
 
     def __init__(self, stand_in, features, host=()):
+        from tfrecord.decode.gpu.decoder import GpuDecoder  # tests without CuPy use the rest of this file
+
         tiny_records = SimpleNamespace(mean_size=0)  # so that every batch goes to the kernels
         self.gpu = GpuDecoder(features, tiny_records, frozenset(host), None, 2)
         self.cpu = CpuDecoder(features)

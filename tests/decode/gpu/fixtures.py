@@ -8,11 +8,13 @@ import platform
 import subprocess
 import sys
 from functools import cache
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
 
-from tests.decode.gpu.stand_in import install
+from tests.decode.gpu.stand_in import build, install
+from tfrecord.decode.gpu import sources
 from tfrecord.feed import submissions
 
 
@@ -26,7 +28,7 @@ def uses_stand_in():
 
 
 def stand_in_can_run():
-    return uses_stand_in() and platform.machine() == "x86_64"
+    return find_spec("cupy") and uses_stand_in() and platform.machine() == "x86_64"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -45,6 +47,7 @@ def _stand_in_before_any_pipeline(request):
 @pytest.fixture
 def gpu(monkeypatch):
     """Makes `device="cuda"` work. It is the `StandIn`, or None on a real GPU."""
+    pytest.importorskip("cupy")
     # A test's few steps must take many submissions, or no memory would be reused.
     monkeypatch.setattr(submissions, "MAX_STEPS", 3)
     if not uses_stand_in():
@@ -77,6 +80,20 @@ def any_driver(gpu, monkeypatch, request):
 
     if request.param == "old driver":
         monkeypatch.setattr(cuda.Device, "_record_in_context", lambda *_: cuda.NOT_SUPPORTED)
+
+
+@pytest.fixture(params=["source", "ptx"])
+def any_compiler(gpu, request):
+    """Runs the test twice on the stand-in: with the kernels as g++ builds them, and with NVRTC's PTX."""
+    if request.param == "ptx":
+        stand_in = request.getfixturevalue("stand_in")
+        stand_in.use_runner(build.ptx_runner(sources.program()))
+        yield
+        faults = stand_in.faults()
+        stand_in.use_runner()
+        assert not faults, faults
+    else:
+        yield
 
 
 @pytest.fixture

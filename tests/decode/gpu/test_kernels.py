@@ -27,7 +27,7 @@ from tfrecord import (
 from tfrecord.format.records import Code, Records
 from tfrecord.schema.table import DTYPES
 
-pytestmark = pytest.mark.usefixtures("unpooled")
+pytestmark = pytest.mark.usefixtures("unpooled", "any_compiler")
 
 INTEGER_DTYPES = [dtype for dtype in DTYPES if dtype.kind != "f"]
 FLOAT_DTYPES = [dtype for dtype in DTYPES if dtype.kind == "f"]

@@ -11,7 +11,7 @@ from tests.decode.gpu.compare import is_on_device, plain
 from tests.support import files, wire
 from tfrecord import Dataset, Loader, Raw, Sequence, VarLen
 
-pytestmark = pytest.mark.usefixtures("unpooled")
+pytestmark = pytest.mark.usefixtures("unpooled", "any_compiler")
 
 FEATURES = {
     **{
