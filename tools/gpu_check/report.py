@@ -2,9 +2,6 @@
 
 STAND_IN = "stand-in"
 THREADS = 4
-MAX_HOST_TIME_SHARE = 0.5
-# Times as fast as the baseline, and the share of its host CPU time.
-TARGETS = {"tabular": (2, 0.5), "tokens": (2, 0.5), "images": (1, None), "volumes": (1, None)}
 SIDES = {
     "gpu": "GPU",
     "cpu_and_copy": "CPU and a copy",
@@ -24,10 +21,14 @@ def host_time_shares(timings):
 
 
 def table(report):
-    lines = [f"{report['device']}, {THREADS} host threads", ""]
+    """The stand-in's rates mean nothing, so only the host's times are shown for it."""
+    lines = [f"{report['device']}, {THREADS} host threads; {report['versions']}", ""]
     lines += ["{step:<10} {result:<8} {seconds:>6} s  {detail}".format(**step) for step in report["steps"]]
-    if timings := report["workloads"]:
-        columns = list(map(_host_column if report["device"] == STAND_IN else _device_column, timings))
+    if report["device"] == STAND_IN:
+        columns = list(map(_host_column, report["host_alone"]))
+    else:
+        columns = list(map(_device_column, report["workloads"]))
+    if columns:
         lines += [
             "",
             *(f"{title:<38}" + "".join(f"{each[title]:>12}" for each in columns) for title in columns[0]),
@@ -49,12 +50,11 @@ def _host_column(timing):
         "records a batch": timing["batch_size"],
         "GPU route, host CPU ms a batch": each_batch("gpu"),
         "CPU decoder, CPU ms a batch": each_batch("cpu"),
-        "share (target)": f"{_ratio(timing, 'cpu', 'cpu_seconds'):.2f} ({MAX_HOST_TIME_SHARE})",
+        "share": f"{_ratio(timing, 'cpu', 'cpu_seconds'):.2f}",
     }
 
 
 def _device_column(timing):
-    speed, max_share = TARGETS[timing["workload"]]
     share = _ratio(timing, "cpu_and_copy", "cpu_seconds")
     return {
         "": timing["workload"],
@@ -64,6 +64,6 @@ def _device_column(timing):
             f"{title}, GB/s": f"{timing['bytes'] / timing[side]['seconds'] / 1e9:.2f}"
             for side, title in SIDES.items()
         },
-        "times as fast (target)": f"{1 / _ratio(timing, 'cpu_and_copy', 'seconds'):.2f} ({speed})",
-        "share of the host CPU time (target)": f"{share:.2f} ({max_share or 'none'})",
+        "times as fast": f"{1 / _ratio(timing, 'cpu_and_copy', 'seconds'):.2f}",
+        "share of the host CPU time": f"{share:.2f}",
     }

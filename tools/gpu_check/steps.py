@@ -14,11 +14,13 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
 TIME_LIMIT = 470
+SLOWER = 3  # the limits on the stand-in, which may have few cores and must be compiled first
 SANITIZER_LIMIT = 45
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 # These allocate each block by itself, so that memcheck sees what overruns one. The rest take too long.
 SANITIZED_TESTS = ["tests/decode/gpu/test_kernels.py", "tests/decode/gpu/test_ragged.py"]
 SANITIZED_TESTS += ["-k", "not (any_feature or gib or mib or narrowing)"]
+ZLIB_VERSION = "from tfrecord import _native; print(_native.zlib_version())"
 FILE_SIZE = 0  # of each timed file, or 0 for the benchmark's own
 
 
@@ -30,35 +32,40 @@ def gpu_test_files():
 
 
 class Check:
-    """On a GPU, the steps run in a scratch folder, where `tfrecord` is the package that `build` makes.
-
-    On the stand-in they run in the checkout, in the environment that `make dev` has made.
-    """
+    """The steps run in a scratch folder, where `tfrecord` is the installed package or the one `build` makes."""
 
     def __init__(self, scratch, logs, stand_in=False):
         self.steps = []
         self._scratch, self._logs, self._site = scratch, logs, scratch / "site"
-        self._deadline = time.monotonic() + TIME_LIMIT
-        self._folder, self._python = ROOT if stand_in else scratch, sys.executable
+        self._stand_in, self._deadline = stand_in, time.monotonic() + TIME_LIMIT * (SLOWER if stand_in else 1)
+        made_by_make = ROOT / ".venv/bin/python"
+        self._python = made_by_make if not find_spec("cupy") and made_by_make.exists() else sys.executable
         paths = [str(self._site), str(ROOT / "tools"), os.environ.get("PYTHONPATH")]
-        self._environment = os.environ | {
+        self._environment = {"TFRECORD_ZLIB": "system", **os.environ} | {
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "TFRECORD_CACHE_DIR": str(scratch / "cache"),
             "TFRECORD_TEST_DEVICE": "stand-in" if stand_in else "real",
         }
-        if not stand_in:
-            shutil.copytree(ROOT / "tests", scratch / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-            shutil.copy(ROOT / "pyproject.toml", scratch)
-        elif not find_spec("cupy") and (ROOT / ".venv").exists():
-            self._python = ROOT / ".venv/bin/python"
+        shutil.copytree(ROOT / "tests", scratch / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "pyproject.toml", scratch)
+        if (ROOT / "build").is_dir():  # it may hold the stand-in's programs
+            (scratch / "build").symlink_to(ROOT / "build")
+
+    def ask(self, program):
+        """What a line of Python prints where the steps run. If it fails, the error has its last words."""
+        options = {"cwd": self._scratch, "env": self._environment, "capture_output": True, "text": True}
+        done = subprocess.run([self._python, "-c", program], **options)
+        if done.returncode != 0:
+            raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
+        return done.stdout.strip()
 
     def run(self, name, command, seconds):
         """Adds a step, and returns it."""
         began, log = time.monotonic(), self._logs / f"{name}.log"
-        seconds = max(0, min(seconds, self._deadline - began))
+        seconds = max(0, min(seconds * (SLOWER if self._stand_in else 1), self._deadline - began))
         print(f"{name} ...", file=sys.stderr)
         with open(log, "w") as output:
-            options = {"cwd": self._folder, "env": self._environment, "start_new_session": True}
+            options = {"cwd": self._scratch, "env": self._environment, "start_new_session": True}
             process = subprocess.Popen(command, stdout=output, stderr=output, **options)
             try:
                 problem = f"exit status {status}" if (status := process.wait(seconds)) else None
@@ -72,13 +79,17 @@ class Check:
         return self._add(name, result, detail, time.monotonic() - began)
 
     def build(self):
-        offline = ["--no-index", "--no-deps", "--no-build-isolation"]
-        step = self.run(
-            "build", [self._python, "-m", "pip", "install", *offline, "-t", self._site, ROOT], 150
-        )
-        if not find_spec("zlib_ng"):  # the package imports it, and zlib does the same more slowly
-            self._site.mkdir(exist_ok=True)
-            (self._site / "zlib_ng.py").write_text("import zlib as zlib_ng\n")
+        """Returns whether there is a package to check."""
+        try:
+            self._add("build", "skipped", f"the package is installed, with zlib {self.ask(ZLIB_VERSION)}")
+            return True
+        except RuntimeError:
+            offline = ["--no-index", "--no-deps", "--no-build-isolation"]
+            step = self.run(
+                "build", [self._python, "-m", "pip", "install", *offline, "-t", self._site, ROOT], 150
+            )
+        if step["result"] == "passed":
+            step["detail"] = f"offline, with zlib {self.ask(ZLIB_VERSION)}"
         return step["result"] == "passed"
 
     def test(self, name="tests", seconds=150, wrapper=(), selection=()):
@@ -94,7 +105,7 @@ class Check:
             step["detail"] = "; ".join([f"{passed} passed, {len(reasons)} skipped", *sorted(set(reasons))])
 
     def time(self):
-        """The workloads that were timed before the time ran out."""
+        """The timings that were taken before the time ran out."""
         lines = self._scratch / "timings.jsonl"
         lines.touch()
         self.run("timing", [self._python, "-m", "gpu_check.timing", lines, str(FILE_SIZE)], TIME_LIMIT)
@@ -103,7 +114,9 @@ class Check:
     def sanitize(self):
         program = shutil.which("compute-sanitizer")
         for tool in SANITIZERS:
-            if not program:
+            if self._stand_in:
+                self._add(tool, "skipped", "on the stand-in, the tests check each access themselves")
+            elif not program:
                 self._add(tool, "skipped", "compute-sanitizer is not on the PATH")
             elif self._deadline - time.monotonic() < SANITIZER_LIMIT:
                 self._add(tool, "skipped", "the earlier steps left too little time")

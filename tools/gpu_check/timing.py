@@ -8,6 +8,7 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -23,6 +24,7 @@ from tfrecord.decode.gpu.cuda import runtime
 from tfrecord.decode.gpu.memory import Work
 
 LARGE_BATCH_BYTES = 8 << 20
+REHEARSAL_BYTES = 30_000
 HOST_WORKLOADS = ("tabular", "tokens")
 
 
@@ -136,19 +138,33 @@ def timed(run):
     return {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
 
 
+def measure(workload, path, file_size, stand_in):
+    """Over the stand-in, the GPU's timing is rehearsed on a small file, and the host is then timed alone."""
+    if not stand_in:
+        workload.write(path, file_size)
+        yield from time_device(workload, path)
+        return
+    workload.write(path, REHEARSAL_BYTES)
+    yield from time_device(replace(workload, batch_size=2), path, REHEARSAL_BYTES // 2, repeats=1)
+    if workload.name in HOST_WORKLOADS:
+        workload.write(path, file_size)
+        yield from time_host(stand_in, workload, path)
+
+
 def main(lines, file_size):
-    names, measure = WORKLOADS, time_device
+    stand_in = None
     if os.environ["TFRECORD_TEST_DEVICE"] == STAND_IN:
         from tests.decode.gpu.stand_in import install
 
-        names, measure = HOST_WORKLOADS, partial(time_host, install().start())
+        stand_in = install().start()
     with open(lines, "w") as output:
-        for name in names:
+        for name, workload in WORKLOADS.items():
             path = lines.with_name(f"{name}.tfrecord")
-            WORKLOADS[name].write(path, file_size or None)
-            for timing in measure(WORKLOADS[name], path):
+            for timing in measure(workload, path, file_size or None, stand_in):
                 print(json.dumps(timing), file=output, flush=True)
             path.unlink()
+    if faults := stand_in and stand_in.faults():
+        sys.exit(faults)
 
 
 if __name__ == "__main__":
