@@ -3,6 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check
 WERROR ?= OFF
+PYTEST_OPTIONS := --numprocesses=auto --maxprocesses=4 --dist=worksteal --timeout=600
+
+# Each is a version for uv to find or fetch, or an interpreter's path. CuPy has no wheels beyond 3.14.
+NEWEST_PYTHON ?= 3.14
+GPU_MACHINE_PYTHON ?= 3.12
 
 # Packages are installed without bytecode. Unless it is kept, each of the tests' processes compiles PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,13 +19,13 @@ CXX_SOURCES = $(shell find tfrecord cuda_kernels tests tools -type f -regex '.*\
 CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 DEMO_EXTRA = $(if $(CUDA_MAJOR),$(if $(filter 12,$(CUDA_MAJOR)),cuda12,cuda13),dali)
 
-.PHONY: demo test dev lint format benchmark dist oldest clean
+.PHONY: demo test dev lint format benchmark dist oldest newest gpu-rehearsal clean
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python tools/demo $(if $(DATA),'$(DATA)')
 
 test: dev
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --timeout=600 $(ARGS)
+	$(BIN)/python -m pytest $(PYTEST_OPTIONS) $(ARGS)
 
 dev: $(VENV)/dev.stamp
 
@@ -48,6 +53,18 @@ dist: dev
 # That wheel again, with the oldest dependencies that it allows.
 oldest: dist
 	PYTHON=$(BIN)/python tools/try-install --oldest dist/*.whl
+
+# Every test that needs no PyTorch, with the newest Python and dependencies.
+newest: dev
+	$(BIN)/uv venv --quiet --clear --seed --python $(NEWEST_PYTHON) build/newest
+	$(BIN)/uv pip install --quiet --python build/newest --upgrade --editable '.[test]'
+	build/newest/bin/python -m pytest $(PYTEST_OPTIONS) $(ARGS)
+
+# tools/gpu-check over the stand-in, with no more than a GPU machine has. It builds the package itself.
+gpu-rehearsal: dev
+	$(BIN)/uv venv --quiet --clear --python $(GPU_MACHINE_PYTHON) build/gpu-machine
+	$(BIN)/uv pip install --quiet --python build/gpu-machine --requirements tools/gpu_check/requirements.txt
+	build/gpu-machine/bin/python tools/gpu-check --stand-in build/gpu-check
 
 clean:
 	rm -rf $(VENV) build dist

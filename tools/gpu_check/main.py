@@ -16,7 +16,8 @@ GPU_NAME = "from cupy.cuda import runtime as r; print(r.getDeviceProperties(r.ge
 VERSIONS = """
 import platform, cupy, numpy
 nvrtc = "%d.%d" % cupy.cuda.nvrtc.getVersion()
-print(f"Python {platform.python_version()}, NumPy {numpy.__version__}, CuPy {cupy.__version__}, NVRTC {nvrtc}")
+python = platform.python_version()
+print(f"Python {python}, NumPy {numpy.__version__}, CuPy {cupy.__version__}, NVRTC {nvrtc}")
 """
 
 

@@ -32,7 +32,7 @@ def gpu_test_files():
 
 
 class Check:
-    """The steps run in a scratch folder, where `tfrecord` is the installed package or the one `build` makes."""
+    """The steps run in a scratch folder, on the installed package or on the one that `build` makes."""
 
     def __init__(self, scratch, logs, stand_in=False):
         self.steps = []
