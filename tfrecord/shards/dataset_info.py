@@ -16,6 +16,7 @@ from tfrecord.storage import Storage
 FILE_NAME = "dataset_info.json"
 DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 MAX_SHARDS = 1_000_000  # of all splits together
+MAX_RECORDS = 1 << 40  # of a shard
 MAX_NAME_LENGTH = 1024  # of a shard, as in object storage
 MAX_JSON_SIZE = 64 << 20
 
@@ -87,8 +88,8 @@ def _shard_count(split: Mapping[str, Any]) -> int:
 
 def _shards(split: Mapping[str, Any], dataset: str, file_format: str) -> list[Shard]:
     lengths: list[int | None] = [int(each) for each in field(split, "shard_lengths") or ()]
-    if any(length < 0 for length in filter(None, lengths)):
-        raise ValueError("a shard has a negative length")
+    if not all(0 <= length < MAX_RECORDS for length in filter(None, lengths)):
+        raise ValueError("a shard has a length that none can have")
     lengths = lengths or [None] * _shard_count(split)
     template = field(split, "filepath_template") or DEFAULT_TEMPLATE
     count = f"{len(lengths):05}"
@@ -104,8 +105,8 @@ def _shards(split: Mapping[str, Any], dataset: str, file_format: str) -> list[Sh
 
 
 def _check_name(name: str) -> str:
-    if len(name) > MAX_NAME_LENGTH:
-        raise ValueError(f"a name has over {MAX_NAME_LENGTH} characters")
+    if len(name.encode()) > MAX_NAME_LENGTH:
+        raise ValueError(f"a name has over {MAX_NAME_LENGTH} bytes")
     # Servers take a backslash or an escaped dot for the real thing, and fsspec chains URLs with "::".
     parts = re.split(r"[/\\]", unquote(name))
     if not parts[0] or ".." in parts or any(mark in name for mark in ("::", "://", "\0")):
