@@ -1,5 +1,6 @@
 """Inputs for the fuzz targets: the tests replay them, and tools/fuzz starts from them."""
 
+import json
 import random
 import zlib
 from array import array
@@ -9,6 +10,7 @@ from pathlib import Path
 from tests.native.fuzz_index import HEADER_SIZE, STORED
 from tests.support import wire
 from tests.support.wire import tag, varint
+from tests.tfds.recorded import REAL
 from tfrecord.errors import Damage
 from tfrecord.index import binary
 from tfrecord.index.entry import FileIndex
@@ -137,10 +139,55 @@ def text_index(rng):
     return lines.encode(rng.choice(("utf-8", "utf-8", "utf-8-sig", "utf-16", "utf-16-be")))
 
 
+ODD_VALUES = [
+    None,
+    -5,
+    -1,
+    0,
+    2**30,
+    10**30,
+    1e400,
+    0.5,
+    True,
+    "",
+    "../a",
+    "\x1b",
+    "\ud800",
+    "{SPLIT}",
+    [],
+    {},
+]
+ODD_VALUES += [
+    "string",
+    "bool",
+    "uint64",
+    "complex64",
+    "zlib",
+    [-1, -1],
+    [1] * 70,
+    {"dimensions": [0, 2**20]},
+]
+
+
+def tfds(rng):
+    """One of the files that TFDS wrote, with few of its features, and with some values replaced."""
+
+    def changed(node):
+        if rng.random() < 0.04:
+            return rng.choice(ODD_VALUES)
+        if isinstance(node, dict):
+            keys = rng.sample(sorted(node), 2) if len(node) > 7 and "splits" not in node else node
+            return {key if rng.random() > 0.01 else "\x1b/..": changed(node[key]) for key in keys}
+        return list(map(changed, node)) if isinstance(node, list) else node
+
+    return json.dumps(changed(json.loads(rng.choice(sorted(REAL.glob("*/*/*.json"))).read_text()))).encode()
+
+
 MAKERS = {
     "framing": damage_program,
     "recovery": damage_program,
     "example": example,
     "string": string,
     "index": index,
+    "tfds": tfds,
 }

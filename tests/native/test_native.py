@@ -10,6 +10,7 @@ import pytest
 from tests.native import seeds
 from tests.native.build import SANITIZERS, build
 from tests.native.fuzz_index import fuzz_index
+from tests.native.fuzz_tfds import fuzz_tfds
 from tfrecord import _native
 
 SEEDS = {"framing": 400, "recovery": 400, "example": 3000, "string": 1000}
@@ -54,3 +55,8 @@ def test_back_ends_and_fuzz_targets_on_arm(tmp_path):
 def test_index_parsers_raise_only_malformed_index(tmp_path):
     for path in seeds.write("index", tmp_path, 2000):
         fuzz_index(path.read_bytes())
+
+
+def test_tfds_files_give_a_result_or_a_clean_refusal(tmp_path):
+    for path in seeds.write("tfds", tmp_path, 300):
+        fuzz_tfds(path.read_bytes())

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from crc32c import crc32c
 
 import tfrecord
 from tests.dali.pipelines import epoch, passing
 from tests.decode.gpu.compare import is_on_device
 from tests.support import files, wire
+from tests.support.files import crc32c
 from tfrecord import Bytes, Fixed, Hash, Length, List, Ragged, Raw, Sequence, Tensor, Text, VarLen
 
 

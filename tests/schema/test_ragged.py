@@ -1,4 +1,5 @@
 import pickle
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -7,7 +8,6 @@ from hypothesis import strategies as st
 
 from tests.support.wire import example, integers, strings
 from tfrecord import Bytes, Ragged, VarLen
-from tfrecord.torch.tensors import as_tensors
 
 
 @given(
@@ -63,9 +63,12 @@ def test_byte_strings_list_as_bytes(dataset):
 @pytest.mark.parametrize(
     ("dtype", "fill"), [("int64", 0.5), ("int64", np.nan), ("uint8", -1), ("bool", 2), ("float16", -1e9)]
 )
-def test_a_fill_that_would_change_is_refused(dtype, fill):
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_fill_that_would_change_is_refused(dtype, fill, library):
     ragged = Ragged(np.ones(1, dtype), np.array([0, 1]))
+    if library == "torch":
+        pytest.importorskip("torch")
+        ragged = import_module("tfrecord.torch.tensors").as_tensors(ragged)
     assert ragged.padded(1.0, 2).tolist() == [[1, 1]]
-    for each in (ragged, as_tensors(ragged)):
-        with pytest.raises(ValueError, match=f"the fill .* does not fit {dtype}"):
-            each.padded(fill, 2)
+    with pytest.raises(ValueError, match=f"the fill .* does not fit {dtype}"):
+        ragged.padded(fill, 2)

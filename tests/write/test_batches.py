@@ -104,6 +104,7 @@ def test_a_loaders_batches_are_copied_as_they_are(tmp_path, loader):
     ]
     files.write(tmp_path / "data", payloads)
     specs = {"image": tfrecord.Bytes(), "label": tfrecord.Fixed("uint8"), "tokens": tfrecord.VarLen("int32")}
+    pytest.importorskip(loader)
     loader = tfrecord.torch.Loader if loader == "torch" else tfrecord.Loader
     for reading, writing in ((specs, specs), (specs, None), (None, None)):
         with tfrecord.Writer(tmp_path / "copy", features=writing) as writer:

@@ -52,6 +52,11 @@ class Storer(NamedTuple):
 NOT_STORED = Storer(lambda *_: None, lambda _: {})
 
 
+def store_as_given(key: str) -> Storer:
+    """For a value without a spec, whose type says how it is stored."""
+    return Storer(lambda value, record: record.context.update({key: value}), lambda batch: {key: batch})
+
+
 def as_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A value may round to a float dtype, except for an integer to float64. No other value may change."""
     given = to_array(value)

@@ -153,7 +153,7 @@ def _shape(content: Mapping[str, Any]) -> Shape:
 
 
 def _pixels(content: Mapping[str, Any]) -> Pixels:
-    return str(content.get("dtype") or "uint8"), (-1, *_shape(content))[-1]
+    return str(content.get("dtype") or "uint8"), (-1, *_shape(content))[-1] or -1
 
 
 def _length(stored: Any) -> int:

@@ -9,10 +9,9 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfrecord.base.arguments import OnDamage, skips
-from tfrecord.base.arrays import Integers, as_array, as_ids
+from tfrecord.base.arrays import Array, Integers, as_array, as_ids
 from tfrecord.base.messages import log_event, printable, require, some_of
 from tfrecord.dataset import Dataset
 from tfrecord.errors import DamageError
@@ -40,10 +39,11 @@ class Info:
     class_names: dict[str, list[str]]
     _pixels: dict[str, Pixels] | None = field(default=None, repr=False, compare=False)
 
-    def decode_image(self, name: str, data: Any) -> NDArray[Any]:
+    def decode_image(self, name: str, data: Any) -> Array:
         """The pixels that TFDS gives, in the declared dtype and as (height, width, channels).
 
         `data` is one encoded image of the output `name`, or one frame. It needs the extra `images`.
+        A JPEG's values may differ by a few steps, since TensorFlow uses a less exact transform.
         """
         if not self._pixels or name not in self._pixels:
             declared = some_of(list(map(repr, self._pixels or ())), 20) or "none"

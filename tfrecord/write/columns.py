@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tfrecord.base.arrays import Integers
-from tfrecord.base.messages import require
 from tfrecord.format.encoding import FeatureColumn, plain_numbers, refusal, to_array
 from tfrecord.schema.batches import Sparse
 from tfrecord.schema.ragged import Ragged, Strings
@@ -21,14 +20,8 @@ def is_arrow(value: object) -> bool:
     return has_interface or type(value).__module__ == "pyarrow.lib"  # whose chunked arrays lack it before 16
 
 
-def as_columns(batch: Any) -> dict[str, Sparse]:
+def as_columns(batch: Mapping[str, Any]) -> dict[str, Sparse]:
     """All of them have as many rows."""
-    if not isinstance(batch, Mapping):
-        require("pyarrow", "arrow", f"writing a {type(batch).__name__}")
-        from tfrecord.arrow.importing import as_table
-
-        table = as_table(batch)
-        batch = dict(zip(table.column_names, table.columns, strict=True))
     columns = {}
     for name, values in batch.items():
         try:
@@ -48,7 +41,7 @@ def _column(values: Any) -> Sparse:
         return Sparse(list(values))
     if isinstance(values, np.ma.MaskedArray) and values.ndim:
         # A row that is wholly masked is absent. One that is partly masked is refused when it is stored.
-        absent = np.ma.getmaskarray(values).all(axis=tuple(range(1, values.ndim))) & (values.size > 0)
+        absent: Any = np.ma.getmaskarray(values).all(axis=tuple(range(1, values.ndim))) & (values.size > 0)
         kept = values[~absent]
         return Sparse(list(kept) if np.ma.is_masked(kept) else _column(kept.data).values, ~absent)
     if isinstance(values, Strings):

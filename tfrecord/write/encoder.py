@@ -5,18 +5,20 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress, groupby
 from typing import TYPE_CHECKING, Any
 
 from tfrecord import _native
+from tfrecord.base.messages import require
 from tfrecord.decode.explain import nearest_key
 from tfrecord.format.encoding import KINDS, Encoded, FeatureColumn, Trait, encode, refusal
 from tfrecord.schema.batches import Sparse
 from tfrecord.schema.ragged import Ragged
-from tfrecord.schema.spec import Features, output_types
+from tfrecord.schema.rows import Payload
+from tfrecord.schema.spec import Features, Spec, output_types
 from tfrecord.schema.stand_ins import find_real_rows
-from tfrecord.schema.storing import Stored, Storer
+from tfrecord.schema.storing import Stored, Storer, store_as_given
 from tfrecord.write.columns import as_columns, feature_column, is_arrow
 from tfrecord.write.overlap import Overlap
 
@@ -60,15 +62,28 @@ class Encoder:
         if isinstance(batch, list | tuple | Ragged):
             records = list(batch if real is None else compress(batch, real))
             return self._accept(partial(rule.encode_list, records), rule)
-        if not isinstance(batch, Mapping) and not is_arrow(batch):
-            raise TypeError(
-                "a batch is a dict of columns, an Arrow batch or table, or a list of records, "
-                f"not {type(batch).__name__}"
-            )
+        if not isinstance(batch, Mapping):
+            batch, rule = self._open_table(batch)
         columns = as_columns(batch)
         if real is not None:
             columns = {name: Sparse(list(compress(each.rows(), real))) for name, each in columns.items()}
         return self._accept(partial(rule.encode_columns, columns), rule)
+
+    def _open_table(self, batch: Any) -> tuple[dict[str, Any], _ByType]:
+        """Its columns, and the rule to store them by. A Writer without features follows the schema's."""
+        if not is_arrow(batch):
+            raise TypeError(
+                "a batch is a dict of columns, an Arrow batch or table, or a list of records, "
+                f"not {type(batch).__name__}"
+            )
+        require("pyarrow", "arrow", f"writing a {type(batch).__name__}")
+        from tfrecord.arrow.importing import as_table
+        from tfrecord.arrow.metadata import find_spec_sources
+
+        table, rule = as_table(batch), self._rule
+        if not isinstance(rule, _BySpec) and (sources := find_spec_sources(table.schema)):
+            rule = _follow_schema(tuple((name, sources.get(name)) for name in table.column_names))
+        return dict(zip(table.column_names, table.columns, strict=True)), rule
 
     def _accept(self, encode_with: Callable[[Known], Encoded], rule: _ByType) -> Buffer:
         """Encodes, and refuses records that would not read back beside those that came before."""
@@ -150,7 +165,8 @@ class _ByType:
 class _BySpec(_ByType):
     """Stores each value so that its spec reads it back."""
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, by_type: Collection[str] = ()) -> None:
+        """The outputs named in `by_type` need no spec."""
         self._storers: dict[str, Storer] = {}
         for name in output_types(features):
             try:
@@ -159,6 +175,13 @@ class _BySpec(_ByType):
                 raise refusal(error, name, None) from None
         self._overlap = Overlap(features, self._storers)
         self.spec_keys = self._overlap.keys
+        for name in by_type:
+            if name in self.spec_keys:
+                problem = (
+                    "the spec of another column stores this key too; rename it, or give the Writer features"
+                )
+                raise refusal(ValueError(problem), name, None)
+            self._storers[name] = store_as_given(name)
 
     def encode_rows(
         self,
@@ -221,6 +244,22 @@ class _BySpec(_ByType):
         return ValueError(f"the Writer's features have no spec for it; {cure}")
 
 
+@lru_cache(4)
+def _follow_schema(sources: tuple[tuple[str, bytes | None], ...]) -> _BySpec:
+    """Takes each column's name, and the source of its spec if it has one."""
+    from tfrecord.arrow.metadata import parse_spec
+
+    features: dict[str, Spec] = {}
+    for name, source in sources:
+        try:
+            features |= {} if source is None else {name: parse_spec(source)}
+        except ValueError as error:
+            raise refusal(error, name, None) from None
+    if len(features) < len(sources):  # a whole payload has no room for another column, so it becomes a key
+        features = {name: spec for name, spec in features.items() if spec != Payload()}
+    return _BySpec(features, by_type=[name for name, _ in sources if name not in features])
+
+
 def _join(parts: list[Encoded]) -> Encoded:
     if len(parts) == 1:
         return parts[0]
@@ -238,17 +277,3 @@ def _payload(record: Any, row: int | None) -> Buffer:
         given = "an array of objects"
     where = "" if row is None else f", as row {row} must be"
     raise TypeError(f"a record is bytes or a dict of features{where}, not {given}")
-
-
-class RecordEncoder(Encoder):
-    def __init__(self, _: object, features: Features | None = None) -> None:
-        super().__init__(features)
-
-    def record(self, record: Any) -> Any:
-        return Encoded(super().record(record), [])
-
-    def batch(self, batch: Any) -> Any:
-        return Encoded(super().batch(batch), [])
-
-
-SpecEncoder = RecordEncoder
