@@ -37,13 +37,12 @@ def test_dali_agrees_with_us_and_the_run_goes_into_the_docs(tmp_path, bench):
     run = measured(tmp_path, "--rows index validate loader dali --workloads tokens --peers dali --here dali")
     ratios, report = bench("ratios"), bench("report")
     rows = {(row["label"], row["column"]): row for row in run["tables"][report.WARM]}
-    assert rows[ratios.VALIDATE, "tokens"]["met"] is None  # its peer was left out
+    assert rows[ratios.VALIDATE, "tokens"]["value"] is None  # its peer was left out
     for label in (ratios.INDEX, ratios.IN_ORDER, ratios.SHUFFLED, ratios.PIPELINE):
         row = rows[label, "tokens"]
         assert row["value"] == row["details"]["theirs"]["seconds"] / row["details"]["ours"]["seconds"]
         assert len(row["details"]["ours"]["rounds"]) == len(row["details"]["theirs"]["rounds"])
         assert row["spread"][0] <= row["value"] <= row["spread"][1]
-        assert row["met"] == (row["value"] >= row["target"])
     assert (
         rows[ratios.IN_ORDER, "tokens"]["details"]["theirs"]["seconds"]
         == rows["A pass of DALI", "tokens"]["value"]
@@ -57,7 +56,7 @@ def test_dali_agrees_with_us_and_the_run_goes_into_the_docs(tmp_path, bench):
     assert benchmark(tmp_path, "--load run.json --docs page.md").returncode == 0
     assert report.around_marks(page) == (before, after)
     assert "an older run" not in page.read_text()
-    assert all(label in page.read_text() for label in ratios.TARGETS)
+    assert all(label in page.read_text() for label in ratios.CHARTED)
     assert list(ElementTree.parse(tmp_path / "page.svg").getroot().itertext()).count("tokens") == 4
 
 

@@ -5,5 +5,5 @@ from tests.tools.test_benchmark import measured
 
 def test_both_rows_are_checked_and_timed(tmp_path):
     rows = measured(tmp_path, "--rows writing --peers")["tables"]["Writing"]
-    assert [(row["target"], row["aim"], row["met"]) for row in rows] == [(2, 4, None), (20, 50, None)]
+    assert [row["details"]["ours"]["job"] for row in rows] == ["dicts", "batches"]
     assert all(row["note"].endswith("`tabular` records") for row in rows)

@@ -1,4 +1,4 @@
-"""The targets that need no peer: memory, and growth with the size of the data."""
+"""The figures that need no peer: memory, and growth with the size of the data."""
 
 from __future__ import annotations
 
@@ -25,8 +25,6 @@ def memory(harness: Harness, workload: Workload) -> Iterator[Row]:
         workload.name,
         max(plain, gzip),
         " MiB",
-        target=100,
-        bound="at most",
         note=f"plain {plain:.0f}, gzip {gzip:.0f}",
     )
 
@@ -42,8 +40,6 @@ def memory(harness: Harness, workload: Workload) -> Iterator[Row]:
             workload.name,
             added["own"] / batch,
             "",
-            target=PREFETCH + harness.threads + 1,
-            bound="at most",
             note=f"{added['own'] / MIB:.0f} MiB, and {added['mapped'] / MIB:.0f} mapped",
         )
 
@@ -60,8 +56,6 @@ def index_memory(harness: Harness) -> Iterator[Row]:
         "",
         max(0, many - few) / (counts[1] - counts[0]),
         "",
-        target=32,
-        bound="at most",
         note=f"{many / MIB:.0f} MiB for {counts[1]:,} records",
     )
 
@@ -76,7 +70,7 @@ def growth(harness: Harness, workload: Workload) -> Iterator[Row]:
     }.items():
         small, large = harness.in_turns(*jobs)
         note = f"{seconds(small.seconds)} to {seconds(large.seconds)}"
-        yield quotient(label, workload.name, large, small, target=12, bound="at most", note=note)
+        yield quotient(label, workload.name, large, small, note=note)
 
 
 def command(harness: Harness, *arguments: object) -> Call:

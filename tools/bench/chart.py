@@ -8,11 +8,11 @@ from html import escape
 from bench.harness import TIMES, Row, figure
 
 WIDTH, LEFT, RIGHT, TOP, STEP = 720, 90, 70, 52, 20
-MET, MISSED, INK, GRID = "#2a7ab0", "#d9822b", "#222", "#ddd"
+BAR, INK, GRID = "#2a7ab0", "#222", "#ddd"
 
 
 def draw(rows: list[Row]) -> str:
-    logarithms = [math.log10(value) for row in rows for value in (row.value, row.target, 1)]
+    logarithms = [math.log10(value) for row in rows for value in (row.value, 1)]
     low, high = min(logarithms) - 0.1, max(logarithms) + 0.1
 
     def x(value: float) -> float:
@@ -26,9 +26,8 @@ def draw(rows: list[Row]) -> str:
             begin, end = sorted((x(1), x(row.value)))
             shapes += [
                 _text(LEFT - 8, y + 12, row.column, 'text-anchor="end"'),
-                _box(begin, y + 2, round(end - begin, 1), STEP - 6, MET if row.met else MISSED),
-                _box(x(row.target) - 1, y, 2, STEP - 2, INK),
-                _text(max(end, x(row.target)) + 6, y + 12, f"{figure(row.value)}{TIMES}"),
+                _box(begin, y + 2, round(end - begin, 1), STEP - 6, BAR),
+                _text(end + 6, y + 12, f"{figure(row.value)}{TIMES}"),
             ]
             y += STEP
         y += 6
@@ -45,9 +44,7 @@ def draw(rows: list[Row]) -> str:
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y}" viewBox="0 0 {WIDTH} {y}" '
             f'font-family="sans-serif" font-size="12" fill="{INK}">',
             _box(0, 0, WIDTH, y, "white"),
-            _text(
-                12, 20, "Times as fast as the peer. The black mark is the target; an orange bar misses it."
-            ),
+            _text(12, 20, "Times as fast as the peer"),
             *axis,
             *shapes,
             "</svg>\n",

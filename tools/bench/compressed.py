@@ -17,8 +17,6 @@ FILES = 30  # no multiple of SHARDS, so that shards must split files
 SHARDS = 8
 PLACES = 32  # at which a record is read by its id
 
-TARGETS = {"tabular": (7, 10), "tokens": (3.5, 4.5), "volumes": (3.3, 4.5)}
-
 
 def gzip(harness: Harness, workload: Workload) -> Iterator[Row]:
     path = warm(harness.data.gzip(workload, SIZE))
@@ -46,12 +44,12 @@ def gzip(harness: Harness, workload: Workload) -> Iterator[Row]:
     )
     for order, ours in (("in order", in_order), ("in blocks", blocks)):
         label = f"`Loader` {order}, against tf.data"
-        yield speedup(label, workload.name, ours, theirs, *TARGETS.get(workload.name, ()))
+        yield speedup(label, workload.name, ours, theirs)
     label = "An epoch in blocks, as a multiple of inflating alone on one core"
     note = f"inflating {seconds(limit.seconds)}"
-    yield quotient(label, workload.name, blocks, limit, target=1.5, bound="at most", note=note)
+    yield quotient(label, workload.name, blocks, limit, note=note)
     label = "`validate`, share of the speed of inflating alone"
-    yield quotient(label, workload.name, limit, check, "%", target=85, note=seconds(check.seconds))
+    yield quotient(label, workload.name, limit, check, "%", note=seconds(check.seconds))
     yield _by_id(harness, workload, path, expected, limit)
     yield _seek_points(harness, workload, path, size)
     yield from _shards(harness, workload, path, size)
@@ -66,16 +64,14 @@ def _by_id(harness: Harness, workload: Workload, path: Path, expected: list[int]
     limit, *reads = harness.in_turns(limit.call, *jobs)
     slowest = max(reads, key=lambda timing: timing.seconds)
     label = f"The slowest of {PLACES} records by id, share of inflating it all"
-    return quotient(
-        label, workload.name, slowest, limit, "%", target=1, bound="at most", note=seconds(slowest.seconds)
-    )
+    return quotient(label, workload.name, slowest, limit, "%", note=seconds(slowest.seconds))
 
 
 def _seek_points(harness: Harness, workload: Workload, path: Path, size: int) -> Row:
     index, stored = tfrecord.build_index(path), harness.work / "gzip.tfidx"
     index.save(stored)
     share = 100 * (stored.stat().st_size - 8 * len(index)) / size
-    return Row("Seek points, share of the uncompressed size", workload.name, share, "%", 2, "at most")
+    return Row("Seek points, share of the uncompressed size", workload.name, share, "%")
 
 
 def _shards(harness: Harness, workload: Workload, path: Path, size: int) -> Iterator[Row]:
@@ -84,13 +80,11 @@ def _shards(harness: Harness, workload: Workload, path: Path, size: int) -> Iter
         for shuffle in ("blocks", False)
     )
     label, note = f"What {SHARDS} shards inflate of it in block order", f"in order {in_order / size:.2f}"
-    yield Row(label, workload.name, blocks / size, TIMES, 1.1, "at most", note=note)
+    yield Row(label, workload.name, blocks / size, TIMES, note=note)
 
     folder = harness.data.shards(workload, SIZE, FILES, "gzip")
     shards = harness.epoch(workload, folder, "decode_shards", shuffle="blocks", shards=SHARDS)
     harness.values(shards)  # builds the indexes, and imports what is needed
     read = harness.worker("ours").ask("bytes_read", shards.job, shards.arguments)
     stored = sum(file.stat().st_size for file in files_of(folder))
-    yield Row(
-        f"What {SHARDS} shards read of {FILES} files", workload.name, read / stored, TIMES, 1.2, "at most"
-    )
+    yield Row(f"What {SHARDS} shards read of {FILES} files", workload.name, read / stored, TIMES)

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from bench.data import Data
 from bench.processes import BenchmarkError, Worker, peer_python
@@ -27,18 +27,9 @@ class Row:
     column: str
     value: float | None
     unit: str
-    target: float | None = None
-    bound: Literal["at least", "at most"] = "at least"
-    aim: float | None = None
     note: str = ""
     spread: tuple[float, float] | None = None  # the least and the most that a single round gave
     details: dict[str, Any] = field(default_factory=dict)  # for the JSON only
-
-    @property
-    def met(self) -> bool | None:
-        if self.value is None or self.target is None:
-            return None
-        return self.value >= self.target if self.bound == "at least" else self.value <= self.target
 
 
 class Call(NamedTuple):
@@ -177,23 +168,15 @@ def quotient(
     return Row(label, column, value, unit, spread=(min(rounds), max(rounds)), **fields)
 
 
-def speedup(
-    label: str,
-    column: str,
-    ours: Timing,
-    theirs: Timing | None,
-    target: float | None = None,
-    aim: float | None = None,
-    remark: str = "",
-) -> Row:
+def speedup(label: str, column: str, ours: Timing, theirs: Timing | None, remark: str = "") -> Row:
     """How many times as fast we are as a peer, which may have been left out."""
     if theirs is None:
         note = f"{seconds(ours.seconds)}; no peer was run{remark}"
-        return Row(label, column, None, TIMES, target, aim=aim, note=note, details=details(ours=ours))
+        return Row(label, column, None, TIMES, note=note, details=details(ours=ours))
     scaled = " (scaled)" if theirs.call.scale > 1.5 else ""
     note = f"{seconds(ours.seconds)} against {seconds(theirs.seconds)}{scaled}{remark}"
     both = details(ours=ours, theirs=theirs)
-    return quotient(label, column, theirs, ours, target=target, aim=aim, note=note, details=both)
+    return quotient(label, column, theirs, ours, note=note, details=both)
 
 
 def seconds(value: float) -> str:

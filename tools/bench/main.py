@@ -1,6 +1,6 @@
-"""Times tfrecord beside TensorFlow, DALI and the `tfrecord` package, and holds each figure to its target.
+"""Times tfrecord beside TensorFlow, DALI and the `tfrecord` package.
 
-The exit status is 1 if a job failed or two sides gave different values. A missed target does not change it.
+The exit status is 1 if a job failed or two sides gave different values.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def main() -> int:
         if options.docs:
             report.around_marks(options.docs)  # before the run, not after it
         run = Run.from_json(json.loads(options.load.read_text())) if options.load else _measure(options)
-        print("", *(f"{name}: {value}" for name, value in run.setting.items()), run.tally(), sep="\n")
+        print("", *(f"{name}: {value}" for name, value in run.setting.items()), sep="\n")
         if options.json:
             options.json.write_text(json.dumps(run.as_json(), indent=1, default=str) + "\n")
         if run.failures:
@@ -121,7 +121,7 @@ def _setting(options: argparse.Namespace, harness: Harness) -> dict[str, str]:
         "Machine": f"{model[1] if model else 'unnamed'} ({platform.machine()}), {os.cpu_count()} cores, "
         f"{memory:.0f} GiB of memory, Linux {platform.release().partition('-')[0]}",
         "Threads": f"{options.threads} on each side",
-        "Back end": _native.backend(),
+        "Back end": f"{_native.backend()}, zlib {_native.zlib_version()}",
         "Versions": f"Python {platform.python_version()}, {versions.pop('ours')}",
         "Peers": "; ".join(versions.values()) or "none",
         "Files": f"{', '.join(files)} (scale {options.scale:g})",

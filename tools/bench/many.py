@@ -41,7 +41,7 @@ def startup(harness: Harness) -> Iterator[Row]:
     for name in ("index", "validate"):
         label = f"`tfrecord {name}` on a tiny file, in times `import numpy`"
         note = f"{seconds(took[name].seconds)} against {seconds(took['numpy'].seconds)}"
-        yield quotient(label, "", took[name], took["numpy"], target=1, bound="at most", note=note)
+        yield quotient(label, "", took[name], took["numpy"], note=note)
 
 
 def tiny_files(harness: Harness) -> Iterator[Row]:
@@ -58,7 +58,7 @@ def tiny_files(harness: Harness) -> Iterator[Row]:
     for name in ("index", "validate"):
         label = f"`tfrecord {name}` on {count:,} tiny files, in times open, read, write and rename"
         note = f"{seconds(took[name].seconds)} against {seconds(took['bare'].seconds)}"
-        yield quotient(label, "", took[name], took["bare"], target=5, bound="at most", note=note)
+        yield quotient(label, "", took[name], took["bare"], note=note)
 
 
 def costs(harness: Harness) -> Iterator[Row]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from bench import contestants
 from bench.contestants import DECODERS, PREFIXES
 from bench.data import warm
-from bench.harness import Call, Harness, Row, Timing, compare, details, quotient, seconds, speedup
-from bench.workloads import WORKLOADS, Workload
+from bench.harness import Call, Harness, Row, compare, details, quotient, seconds, speedup
+from bench.workloads import Workload
 
 SHARDS = 1024
 RESIZED_FRACTION = 8  # of the `images` file, since decoding takes far longer than reading
@@ -21,15 +21,7 @@ PIPELINE = "DALI pipeline against `fn.readers.tfrecord`"
 RESIZING = "The same, decoding and resizing"
 INDEX = "`build_index` and `save`, against `tfrecord2idx`"
 VALIDATE = "`validate` against `TFRecordDataset`"
-
-# The target and the aim, for each workload in turn.
-TARGETS = {
-    SHUFFLED: [(8, 20), (4.5, 10), (3.3, 5), (1.8, 3)],
-    IN_ORDER: [(12, 25), (6, 12), (3.3, 5), (1.8, 3)],
-    PIPELINE: [(25, 60), (2, 3.5), (1.15, 1.5), (1, 1.5)],
-    INDEX: [(30, 80), (12, 30), (10, 25), (50, 100)],
-    VALIDATE: [(24, 40), (11, 18), (7, 10), (7, 12)],
-}
+CHARTED = (SHUFFLED, IN_ORDER, PIPELINE, INDEX, VALIDATE)
 
 
 def loader(harness: Harness, workload: Workload) -> Iterator[Row]:
@@ -42,13 +34,12 @@ def loader(harness: Harness, workload: Workload) -> Iterator[Row]:
     in_order, shuffled, sharded, sharded_shuffled, blocks, *peers = harness.contest(*ours, *decoders)
     theirs = min(filter(None, peers), key=lambda timing: timing.seconds, default=None)
     yield speedup(SHUFFLED_SHARDS, workload.name, sharded_shuffled, theirs)
-    yield _held_to_target(SHUFFLED, workload, shuffled, theirs)
-    yield _held_to_target(IN_ORDER, workload, in_order, theirs)
+    yield speedup(SHUFFLED, workload.name, shuffled, theirs)
+    yield speedup(IN_ORDER, workload.name, in_order, theirs)
     yield speedup("`Loader` in blocks, against the fastest peer in order", workload.name, blocks, theirs)
     for order, one, many in (("in order", in_order, sharded), ("shuffled", shuffled, sharded_shuffled)):
         label = f"Share of its rate that the `Loader` keeps over 1,024 shards, {order}"
-        target = 70 if workload.name in ("tokens", "images") else None
-        yield quotient(label, workload.name, one, many, "%", target=target, note=seconds(many.seconds))
+        yield quotient(label, workload.name, one, many, "%", note=seconds(many.seconds))
     for (peer, name), timing in zip(DECODERS.items(), peers, strict=True):
         if timing:
             fraction = PREFIXES.get((peer, workload.name))
@@ -63,7 +54,7 @@ def dali(harness: Harness, workload: Workload) -> Iterator[Row]:
     ours = harness.fastest([harness.check(job, expected) for job in jobs]).call
     replay = ours._replace(arguments={**ours.arguments, "replay": True})
     *sides, alone = harness.contest(ours, theirs, replay)
-    yield _held_to_target(PIPELINE, workload, *sides)
+    yield speedup(PIPELINE, workload.name, *sides)
     label = "DALI alone, handed one batch again and again"
     yield Row(label, workload.name, alone.seconds, " s", details=details(limit=alone))
     if workload.name == "images":
@@ -80,22 +71,18 @@ def _resizing(harness: Harness, workload: Workload, ours: Call, theirs: Call | N
         theirs = Call("dali", "decode", arguments, file.records / covered)
         compare("DALI", harness.values(ours), harness.values(theirs)[: file.records])
     remark = f", on the first 1/{RESIZED_FRACTION}"
-    return speedup(RESIZING, workload.name, *harness.contest(ours, theirs), 0.97, 1.1, remark)
+    return speedup(RESIZING, workload.name, *harness.contest(ours, theirs), remark)
 
 
 def index(harness: Harness, workload: Workload) -> Iterator[Row]:
     jobs = contestants.build_index(harness, workload), contestants.tfrecord2idx(harness, workload)
     warm(harness.data.file(workload).path)
-    yield _held_to_target(INDEX, workload, *harness.contest(*jobs))
+    yield speedup(INDEX, workload.name, *harness.contest(*jobs))
 
 
 def validate(harness: Harness, workload: Workload) -> Iterator[Row]:
     sides = contestants.validate, contestants.tfrecord_dataset, contestants.plain_read
     ours, theirs, limit = harness.contest(*(side(harness, workload) for side in sides))
-    yield _held_to_target(VALIDATE, workload, ours, theirs)
+    yield speedup(VALIDATE, workload.name, ours, theirs)
     label, note = "`validate`, share of the speed of a plain read", f"plain read {seconds(limit.seconds)}"
-    yield quotient(label, workload.name, limit, ours, "%", target=60, aim=90, note=note)
-
-
-def _held_to_target(label: str, workload: Workload, ours: Timing, theirs: Timing | None) -> Row:
-    return speedup(label, workload.name, ours, theirs, *TARGETS[label][list(WORKLOADS).index(workload.name)])
+    yield quotient(label, workload.name, limit, ours, "%", note=note)

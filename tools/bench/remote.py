@@ -36,7 +36,6 @@ def remote(harness: Harness) -> Iterator[Row]:
         prompt,
         delayed,
         "%",
-        target=50,
         note=f"{size / MIB / delayed.seconds:.0f} against {size / MIB / prompt.seconds:.0f} MiB/s",
     )
 

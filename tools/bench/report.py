@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,35 +22,24 @@ class Run:
     failures: list[str] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
-        tables = {
-            title: [{**asdict(row), "met": row.met} for row in rows] for title, rows in self.tables.items()
-        }
-        return {"setting": self.setting, "tables": tables, "failures": self.failures}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Run:
-        tables = {
-            title: [Row(**{key: value for key, value in row.items() if key != "met"}) for row in rows]
-            for title, rows in saved["tables"].items()
-        }
+        tables = {title: [Row(**row) for row in rows] for title, rows in saved["tables"].items()}
         return cls(saved["setting"], tables, saved["failures"])
-
-    def tally(self) -> str:
-        verdicts = [row.met for rows in self.tables.values() for row in rows if row.target is not None]
-        unknown = f", and {verdicts.count(None)} not measured" if None in verdicts else ""
-        return f"Targets: {verdicts.count(True)} met, {verdicts.count(False)} missed{unknown}."
 
 
 def line(row: Row) -> str:
     label = ", ".join(filter(None, (row.label.replace("`", ""), row.column)))
-    return f"  {label:62} {_value(row):>10} {_spread(row):18} {_verdict(row):32} {row.note}".rstrip()
+    return f"  {label:62} {_value(row):>10} {_spread(row):18} {row.note}".rstrip()
 
 
 def write_docs(run: Run, page: Path) -> None:
     """Rewrites the marked part of the page, and the chart beside it."""
     before, after = around_marks(page)
-    parts = ["\n".join(f"- {name}: {value}" for name, value in run.setting.items()), run.tally()]
-    drawn = [row for row in run.tables.get(WARM, []) if row.label in ratios.TARGETS and row.value]
+    parts = ["\n".join(f"- {name}: {value}" for name, value in run.setting.items())]
+    drawn = [row for row in run.tables.get(WARM, []) if row.label in ratios.CHARTED and row.value]
     if drawn:
         page.with_suffix(".svg").write_text(chart.draw(drawn), encoding="utf-8")
         parts.append(f"![Speed as a multiple of the peers', as in the table below]({page.stem}.svg)")
@@ -73,18 +61,15 @@ def around_marks(page: Path) -> tuple[str, str]:
 
 def _grid(rows: list[Row]) -> str:
     columns, labels = dict.fromkeys(row.column for row in rows), dict.fromkeys(row.label for row in rows)
-    cells = {
-        (row.label, row.column): "<br>".join(filter(None, (_figure(row), _verdict(row), row.note)))
-        for row in rows
-    }
+    cells = {(row.label, row.column): "<br>".join(filter(None, (_figure(row), row.note))) for row in rows}
     return _table(
         ["", *columns], [[label, *(cells.get((label, each), "") for each in columns)] for label in labels]
     )
 
 
 def _list(rows: list[Row]) -> str:
-    body = [[row.label, _figure(row), _verdict(row), row.note] for row in rows]
-    return _table(["", "measured", "target", "from"], body)
+    body = [[row.label, _figure(row), row.note] for row in rows]
+    return _table(["", "measured", "from"], body)
 
 
 def _table(header: list[str], body: list[list[str]]) -> str:
@@ -97,20 +82,8 @@ def _figure(row: Row) -> str:
 
 
 def _spread(row: Row) -> str:
-    return f"({figure(row.spread[0])} to {figure(row.spread[1])})" if row.spread else ""
+    return f"({figure(row.spread[0])}\N{EN DASH}{figure(row.spread[1])})" if row.spread else ""
 
 
 def _value(row: Row) -> str:
-    if row.value is None:
-        return "-"
-    if row.met is False and math.isclose(row.value, row.target, rel_tol=0.01):
-        return f"{row.value:.5g}{row.unit}"  # or a near miss would be rounded onto its target
-    return figure(row.value) + row.unit
-
-
-def _verdict(row: Row) -> str:
-    if row.target is None:
-        return ""
-    verdict = {True: "met", False: "MISSED", None: "not measured"}[row.met]
-    aim = f", aim {row.aim:g}" if row.aim else ""
-    return f"{verdict}: {row.bound} {row.target:g}{row.unit}{aim}"
+    return "-" if row.value is None else figure(row.value) + row.unit

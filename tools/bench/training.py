@@ -26,7 +26,7 @@ def subsets(harness: Harness, workload: Workload) -> Iterator[Row]:
         sources, *views = harness.in_turns(contestants.loader(harness, workload, shuffle, halves), *jobs)
         for name, view, drawn in zip(VIEWS.values(), views, values, strict=True):
             label = f"{name}, {order}: share of its sources' records a second"
-            yield quotient(label, workload.name, sources, view, "%", len(drawn) / file.records, target=80)
+            yield quotient(label, workload.name, sources, view, "%", len(drawn) / file.records)
 
 
 def dataloader(harness: Harness) -> Iterator[Row]:
@@ -39,7 +39,7 @@ def dataloader(harness: Harness) -> Iterator[Row]:
     )
     label = "PyTorch's `DataLoader` over a `tabular` `Dataset`, as a multiple of its collate alone"
     note = f"{seconds(ours.seconds)} against {seconds(collate.seconds)}"
-    yield quotient(label, "", ours, collate, target=2, bound="at most", note=note)
+    yield quotient(label, "", ours, collate, note=note)
 
 
 def logs(harness: Harness) -> Iterator[Row]:
@@ -50,4 +50,4 @@ def logs(harness: Harness) -> Iterator[Row]:
         common = {"path": path, "batch_size": LOGS.batch_size, "threads": harness.threads, **LOG_KEYS}
         jobs = [call("logs_tensorflow", "decode", buffer_size=size, **common) for size in TENSORFLOW_BUFFERS]
         theirs = harness.fastest([harness.check(job, expected) for job in jobs]).call
-    yield speedup("`Loader` on `logs`, against tf.data", "", *harness.contest(ours, theirs), 4, 10)
+    yield speedup("`Loader` on `logs`, against tf.data", "", *harness.contest(ours, theirs))

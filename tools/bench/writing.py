@@ -15,10 +15,9 @@ from tfrecord.format.example import message_type
 
 FRACTION = 8  # of the workload's file, since TensorFlow would take many seconds over each pass
 
-# For each job: its label, its target and its aim.
-ROWS = {
-    "dicts": ("`Writer.write` of dicts, against `tf.train.Example` and `TFRecordWriter`", 2, 4),
-    "batches": ("`Writer.write_batch`, against the same", 20, 50),
+LABELS = {
+    "dicts": "`Writer.write` of dicts, against `tf.train.Example` and `TFRecordWriter`",
+    "batches": "`Writer.write_batch`, against the same",
 }
 
 
@@ -44,8 +43,7 @@ def writing(harness: Harness) -> Iterator[Row]:
         jobs.append(harness.fastest(ways).call)
     dicts, batches, theirs, *_ = *harness.in_turns(*jobs), None
     for ours in (dicts, batches):
-        label, target, aim = ROWS[ours.call.job]
-        yield speedup(label, "", ours, theirs, target, aim, f", for {len(ds):,} `tabular` records")
+        yield speedup(LABELS[ours.call.job], "", ours, theirs, f", for {len(ds):,} `tabular` records")
 
 
 def _checksums(path: Path) -> list[int]:

@@ -46,7 +46,8 @@ class StandIn:
             import nvidia.dali  # noqa: F401
         redirect_runtime(self._library)
 
-        self._memory, self._runner, self._lane_order = os.memfd_create("device"), None, 0
+        self._memory = ctypes.CDLL(None).memfd_create(b"device", 0)  # Conda's Python lacks os.memfd_create
+        self._runner, self._lane_order = None, 0
         atexit.register(self._stop_runner)
 
     def start(self):
