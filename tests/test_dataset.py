@@ -85,13 +85,12 @@ def test_skipping(path, caplog):
         ds[7]
 
 
-@pytest.mark.filterwarnings("ignore:exclude leaves out")
 def test_a_stand_in_is_never_itself_damaged(path):
     for record in (0, 1, 9):
         files.flip(path, AT[record] + 15)
     assert Dataset(path, FEATURES, on_damage="skip").read([9])["n"].tolist() == [2]
     with pytest.raises(tfrecord.TFRecordError, match="none can stand in"):
-        Dataset(path, exclude=range(2000)).read([4])
+        Dataset(path, FEATURES, exclude=range(2000)).read([4])
 
 
 def test_excluding_a_damaged_record_is_enough(path):
@@ -188,7 +187,7 @@ def test_a_pickle_has_a_version_and_names_only_public_classes(path):
             return super().find_class(module, name)
 
     assert Noting(io.BytesIO(pickle.dumps(ds))).load().damage == ds.damage
-    ours = {name for module, name in named if not module.startswith("numpy")}
+    ours = {name for module, name in named if not module.startswith(("numpy", "builtins"))}
     assert {"Dataset", "Damage", "Fixed"} < ours <= set(tfrecord.__all__)
-    with pytest.raises(ValueError, match="version 2; upgrade"):
-        ds.__setstate__({**ds.__getstate__(), "version": 2})
+    with pytest.raises(ValueError, match="version 3; upgrade"):
+        ds.__setstate__({**ds.__getstate__(), "version": 3})

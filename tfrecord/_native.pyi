@@ -132,8 +132,9 @@ def survey(buffer: _Array, starts: _Array, sizes: _Array, section: int, kept_kin
 def count_keys(buffer: _Array, starts: _Array, sizes: _Array, section: int, counts: _Array) -> None:
     """Gives each record's number of entries in that section, repeats included, or -1 if it is malformed."""
 
-def load_zlib(path: str) -> bool:
-    """Inflates with this shared library from now on, unless it has neither zlib-ng's functions nor zlib's."""
+def zlib_version() -> str: ...
+def deflate(content: Buffer, window_bits: int, window: Buffer = b"") -> bytes:
+    """One whole stream; or, with raw window bits, blocks that follow `window` and end at a whole byte."""
 
 class Inflate:
     """See csrc/inflate.h. A step gives its state, the bytes that it consumed, and what it produced."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
@@ -12,25 +11,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from tfrecord.base.arguments import OnDamage, at_least, skips
-from tfrecord.base.arrays import Integers, as_ids, as_selection
-from tfrecord.base.machine import usable_cores
+from tfrecord.base.arrays import Integers, as_chosen, as_ids, distinct
 from tfrecord.base.messages import require
+from tfrecord.base.process import PerProcess
+from tfrecord.base.urls import as_path
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.decoder import Batch
 from tfrecord.errors import Damage, TFRecordError
 from tfrecord.order.blend import as_shares
-from tfrecord.order.picks import ListedPicks, RangePicks
-from tfrecord.read.bulk import parts_of, read_any_number
-from tfrecord.read.fetch import Fetcher
-from tfrecord.read.file_set import FileSet
-from tfrecord.read.mix import Mix
+from tfrecord.order.picks import ListedPicks, Picks, RangePicks
+from tfrecord.read import splits
+from tfrecord.read.bulk import read_batch, read_column, read_in_parts
+from tfrecord.read.file_sets import FileSet
 from tfrecord.read.old_pickles import from_first_release
-from tfrecord.read.reader import Reader
-from tfrecord.read.restore import restored
-from tfrecord.read.selection import Selection, split
-from tfrecord.schema.batches import detached
+from tfrecord.read.omissions import Omissions, Region
+from tfrecord.read.reader import Reader, is_omission
+from tfrecord.read.table import RecordTable
+from tfrecord.read.views import Mix, Selection, View, Whole, check_depth, restore
 from tfrecord.schema.spec import Features, Spec, output_types
-from tfrecord.shards.paths import as_list, expand
+from tfrecord.shards.manifest import Manifest
+from tfrecord.shards.paths import as_list
 from tfrecord.storage import Storage, StorageOptions
 
 if TYPE_CHECKING:
@@ -39,13 +39,15 @@ if TYPE_CHECKING:
     from tfrecord.shards.paths import Paths
 
 ITERATION_RECORDS, ITERATION_BYTES = 1024, 1 << 20  # what iter() reads at a time
-PICKLE_VERSION = 1
-MAX_EXCLUDED_SHARE, MIN_WORTH_SELECTING = 0.05, 10  # from both on, `exclude` is taken for a way to split
+ITERATION_OUTPUT_BYTES = 32 << 20  # what it decodes at a time, where outputs are larger than their records
+PICKLE_VERSION = 2
 
-_OWN_ATTRIBUTES = ("_reader", "_output_types", "_has_weights", "_own_fetcher")
+_OWN_ATTRIBUTES = ("_view", "_output_types", "_readers")
 
 
 class Location(NamedTuple):
+    """Where a record is stored: its file, its number in that file, and its offset in uncompressed bytes."""
+
     path: str
     record: int
     offset: int
@@ -59,89 +61,118 @@ class Dataset:
         features: output names and their specs. Without it, a record is its payload's bytes.
         index: an index file, a list of them, or a folder. Without it, one is found or built and cached.
         on_damage: "raise", or "skip" up to `max_damaged` records.
-        exclude: ids to leave out.
+        exclude: ids to leave out, or a mask of them. The other records keep their ids.
+        optional: stored keys that no record need have. Any other key that none has is an error, unless its
+            spec has a default and no unread key resembles it.
         storage_options: passed to fsspec for URLs.
 
     It is safe to use from several threads, after a fork, and pickled.
     """
 
-    _has_weights: bool
-
     def __init__(
         self,
-        paths: Paths,
+        paths: Paths | Manifest,
         features: Features | None = None,
         *,
         index: Paths | None = None,
         on_damage: OnDamage = "raise",
         max_damaged: int = 100,
         exclude: Iterable[SupportsIndex] = (),
+        optional: Iterable[str] = (),
         storage_options: StorageOptions | None = None,
     ) -> None:
         skip, max_damaged = skips(on_damage), at_least(0, "max_damaged", max_damaged)
         if features is not None:
             output_types(features)  # a bad spec is refused before any file is read
             features = dict(features)
-        storage = Storage(storage_options)
-        named = (
-            None
-            if index is None
-            else os.fsdecode(index)
-            if isinstance(index, str | bytes | os.PathLike)
-            else as_list(index)
+        keys = (
+            [optional] if isinstance(optional, str) or not isinstance(optional, Iterable) else list(optional)
         )
-        reader = FileSet.open(expand(paths, storage), named, storage, features, skip, max_damaged, exclude)
-        if (
-            reader.excluded_count >= MIN_WORTH_SELECTING
-            and reader.excluded_count >= len(reader) * MAX_EXCLUDED_SHARE
-        ):
-            warnings.warn(
-                f"exclude leaves out {reader.excluded_count} of {len(reader)} records, and a batch has a "
-                "copy of another record in the place of each; for a subset, use ds.select or ds.split",
-                stacklevel=2,
-            )
-        self._adopt(reader)
+        if not all(isinstance(key, str) for key in keys):
+            raise TypeError(f"optional must be a list of stored keys, not {optional!r}")
+        is_one_path = isinstance(index, str | bytes | os.PathLike)
+        named = None if index is None else as_path(index) if is_one_path else as_list(index)  # type: ignore[arg-type]
+
+        storage = Storage(storage_options)
+        manifest = Manifest.find(paths, storage)
+        manifest.require_one_set()
+        if not skip:
+            manifest.require_all_shards()
+        table = RecordTable.open(manifest.files, named, storage)
+        omissions = Omissions(skip, max_damaged, distinct(as_chosen("exclude", exclude, len(table))))
+        omissions.record_damage([*table.marked_regions(), *_find_losses(manifest, table)])
+        opened = FileSet(
+            table.paths,
+            named,
+            storage,
+            features,
+            tuple(sorted(keys)),
+            omissions,
+            len(table),
+            table.digest,
+            table,
+        )
+        self._adopt(Whole(opened))
 
     @staticmethod
-    def __of_reader__(reader: Reader) -> Dataset:
+    def __of_view__(view: View) -> Dataset:
         ds = Dataset.__new__(Dataset)
-        Dataset._adopt(ds, reader)
+        Dataset._adopt(ds, check_depth(view))
         return ds
 
-    def __tfrecord__(self) -> Reader:
-        return self._reader
+    __of_reader__ = __of_view__  # OLD NAME
+
+    def __tfrecord__(self) -> View:
+        return self._view
 
     def __len__(self) -> int:
-        return len(self._reader)
+        return len(self._view)
 
     def __getitem__(self, record_id: SupportsIndex | slice) -> Any:
+        """One record, or a `Dataset` for a slice. An excluded or skipped record is an error here."""
         if isinstance(record_id, slice):
-            return self.select(range(len(self))[record_id])
-        return self._rows_of(self._fetcher.fetch_all(np.array([self._checked(record_id)])), 1)[0]
+            return self.select(range(len(self._view))[record_id])
+        return self._as_rows(self._reader.fetch_one(self._check_id(record_id)), 1)[0]
 
     def __getitems__(self, ids: Iterable[SupportsIndex]) -> list[Any]:
-        """What `[]` gives for each id, from one read. PyTorch's DataLoader calls this."""
-        if type(self).__getitem__ is not Dataset.__getitem__:
-            return [self[each] for each in ids]  # a subclass has more to do
-        checked = as_ids(ids, len(self))
-        if self._has_weights and len(checked):
-            self._has_weights = False
-            warnings.warn(
-                "only a tfrecord.Loader draws by a mix's weights; a DataLoader does not", stacklevel=2
+        """What `[]` gives for each id, without the excluded and skipped ones. A `DataLoader` calls this."""
+        if self._view.has_weights:
+            raise ValueError(
+                "a DataLoader would ignore this mix's weights. Use tfrecord.torch.Loader, or mix without "
+                "weights and give the DataLoader a WeightedRandomSampler"
             )
-        return self._rows_of(self._fetcher.fetch_all(checked), len(checked))
+        if _has_own_getitem(self):
+            rows = list(self._get_each(asked := list(ids)))
+        else:
+            checked = as_ids(ids, len(self._view))
+            rows, asked = self._as_rows(*self._reader.fetch(checked, None)), checked.tolist()
+        if asked and not rows:
+            raise TFRecordError(
+                f"every record of this batch, from id {asked[0]} on, is excluded or damaged, and a "
+                "DataLoader cannot give an empty batch. Give it only the others, as in ds.select(ids)"
+            )
+        return rows
 
     def __iter__(self) -> Iterator[Any]:
-        for ids in parts_of(self._fetcher, range(len(self)), ITERATION_BYTES, ITERATION_RECORDS):
-            yield from self._rows(ids)
+        """What `[]` gives for each id, without the excluded and skipped ones."""
+        if _has_own_getitem(self):
+            yield from self._get_each(range(len(self)))
+            return
+        row_size = sum(each.row_size or 0 for each in (self._output_types or {}).values())
+        count = min(ITERATION_RECORDS, ITERATION_OUTPUT_BYTES // max(1, row_size) or 1)
+        decoder = CpuDecoder(self._view.specs(), max_claimed=ITERATION_OUTPUT_BYTES)
+        with closing(self._view.reader(decoder)) as reader:
+            for batch, ids in read_in_parts(self._view, reader, ITERATION_BYTES, count):
+                yield from self._as_rows(batch, len(ids))
 
     def __repr__(self) -> str:
-        return f"<tfrecord.Dataset of {len(self)} records in {self._reader.file_count} files>"
+        files = sum(len(each.paths) for each in self._view.files.sets)
+        return f"<tfrecord.Dataset of {len(self._view)} records in {files} files>"
 
     def __getstate__(self) -> dict[str, Any]:
         """A subclass's own attributes come along."""
         others = {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
-        return {"version": PICKLE_VERSION, "reader": self._reader.state(), "attributes": others}
+        return {"version": PICKLE_VERSION, "reader": self._view.state({}), "attributes": others}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_omissions" in state:
@@ -151,19 +182,23 @@ class Dataset:
                 f"the pickled Dataset has version {state['version']}; upgrade tfrecord-gpu to read it"
             )
         vars(self).update(state["attributes"])
-        self._adopt(restored(state["reader"]))
+        self._adopt(restore(state["reader"], {}))
 
     def read(self, ids: Iterable[SupportsIndex]) -> Batch:
-        """One batch of these ids, in this order."""
-        return read_any_number(self._fetcher, as_ids(ids, len(self)), self._output_types)
+        """One batch of these ids, in this order.
+
+        An excluded or skipped record is left out. With a `Mask` among the specs, it gets a stand-in instead.
+        """
+        return read_batch(self._view, self._reader, as_ids(ids, len(self._view)))
 
     def column(self, name: str) -> Any:
-        """One output for every record, as `read` gives it, without decoding the others."""
-        if self._output_types is None or name not in self._output_types:
+        """One output with a row for each id, without decoding the others.
+
+        The row of an excluded or skipped record is masked in an array, and empty in a `Ragged` or a list.
+        """
+        if name not in (self._output_types or ()):
             raise ValueError(f"there is no output {name!r}; the outputs are {list(self._output_types or ())}")
-        with closing(self._reader.fetcher(CpuDecoder(self._reader.specs([name])), usable_cores())) as fetcher:
-            column = read_any_number(fetcher, range(len(self)), {name: self._output_types[name]})[name]
-        return detached(column, self._output_types[name])
+        return read_column(self._view, name)
 
     def to_arrow(self) -> pyarrow.RecordBatchReader:
         """A stream of the records in order, with a column for each output, or else for each stored key.
@@ -173,100 +208,115 @@ class Dataset:
         require("pyarrow", "arrow", "Dataset.to_arrow")
         from tfrecord.arrow.stream import record_batches
 
-        return record_batches(self._reader)
+        return record_batches(self._view)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def select(self, ids: Iterable[SupportsIndex]) -> Dataset:
-        """These records under ids of their own, from 0. `ids` may repeat, or be a mask."""
-        _warn_if_getitem_is_lost(self)
-        if isinstance(ids, range) and (
-            not ids or 0 <= min(ids[0], ids[-1]) <= max(ids[0], ids[-1]) < len(self)
-        ):
-            return Dataset.__of_reader__(Selection(self._reader, RangePicks(ids)))
-        listed = sorted(ids) if isinstance(ids, set | frozenset) else ids
-        picked = as_selection(listed, len(self))
-        if len(picked) == len(self) > 2 and picked.max() <= 1:
-            message = (
-                "these zeros and ones are taken for ids, so only two records are selected; a mask has bools"
-            )
-            warnings.warn(message, stacklevel=2)
-        return Dataset.__of_reader__(Selection(self._reader, ListedPicks(picked)))
+        """These records under ids of their own, from 0.
 
-    def split(self, shares: Iterable[float], seed: int = 0) -> list[Dataset]:
-        """Disjoint random parts that cover the set, each in stored order."""
+        `ids` may repeat, or be a mask with a bool for each record, in which a masked value counts as False.
+        """
+        view = _view_to_build_on(self)
+        picks: Picks
+        if isinstance(ids, range) and (
+            not ids or 0 <= min(ids[0], ids[-1]) <= max(ids[0], ids[-1]) < len(view)
+        ):
+            picks = RangePicks(ids)
+        else:
+            picks = ListedPicks(as_chosen("the selection", ids, len(view)))
+        return Dataset.__of_view__(Selection(view, picks))
+
+    def split(self, shares: Iterable[float], seed: int = 0, *, by: str = "content") -> list[Dataset]:
+        """Disjoint random parts that cover the set, each in the set's order.
+
+        Args:
+            shares: the parts' sizes, which sum to 1.
+            by: what a record's part depends on, besides the seed and the shares. With "content", its
+                payload, so that it stays in its part when files are added, removed or resharded. With an
+                output's name, that value, so that all records of one user stay together. With "position",
+                its id and the set's length, which gives exact sizes.
+        """
         if not isinstance(seed, SupportsIndex):
             raise TypeError(f"seed must be an integer, the same on every rank, not {seed!r}")
-        _warn_if_getitem_is_lost(self)
-        exact = as_shares("shares", shares)
-        parts = list(map(Dataset.__of_reader__, split(self._reader, exact, operator.index(seed))))
+        view, exact, seed = _view_to_build_on(self), as_shares("shares", shares), operator.index(seed)
+        if view.has_weights:
+            raise ValueError(
+                "a weighted mix cannot be split, since an evaluation would repeat some records and miss "
+                "others. Split its sources, and give weights to the training parts only"
+            )
+        if by == "position":
+            parts, cure = splits.split_by_position(view, exact, seed), "Give it a larger share"
+        elif by == "content":
+            parts = splits.split_by_content(view, exact, seed)
+            cure = 'Give it a larger share or use another seed, or by="position" for exact sizes'
+        elif isinstance(by, str) and by in (self._output_types or ()):
+            parts = splits.split_by_output(view, exact, seed, by)
+            cure = (
+                f"Records with the same {by!r} stay together, so give it a larger share or use another seed"
+            )
+        else:
+            outputs = list(self._output_types or ())
+            raise ValueError(f'by must be "content", "position" or one of the outputs {outputs}, not {by!r}')
         for number, (part, share) in enumerate(zip(parts, exact, strict=True)):
-            if share and not part:
-                message = f"part {number} is empty: {float(share):g} of {len(self)} records rounds to none"
-                warnings.warn(message, stacklevel=2)
-        return parts
+            if share and not len(part):
+                raise ValueError(f"part {number}, {float(share):g} of {len(view)} records, is empty. {cure}")
+        return list(map(Dataset.__of_view__, parts))
 
     @property
     def features(self) -> dict[str, Spec] | None:
         """The specs, by the names of their outputs. Those of a mix are its first source's."""
-        return None if self._reader.features is None else dict(self._reader.features)
+        return None if self._view.features is None else dict(self._view.features)
 
     @property
     def ids(self) -> Integers:
         """Each record's id in the `Dataset` that was opened, which is the one that `exclude` takes."""
-        return self._reader.opened_ids(np.arange(len(self)))
+        return self._view.opened_ids(np.arange(len(self._view)))
 
     def locate(self, record_id: SupportsIndex) -> Location:
         """The file, record number and offset of an id."""
-        position, record, offset, _ = self._fetcher.place_of(self._checked(record_id))
-        return Location(self._fetcher.catalog.paths[position], record, offset)
+        position, record, offset, _ = self._reader.place_of(self._check_id(record_id))
+        return Location(self._reader.table.paths[position], record, offset)
 
     @property
     def damage(self) -> list[Damage]:
         """What this process has skipped so far."""
-        return self._reader.damage
+        return self._view.damage
 
-    def _adopt(self, reader: Reader) -> None:
-        self._reader = reader
-        self._output_types = None if reader.features is None else output_types(reader.features)
-        self._has_weights = reader.has_weights  # and no DataLoader has been warned
-        self._own_fetcher: Fetcher | None = None
+    def _adopt(self, view: View) -> None:
+        self._view, self._readers = view, PerProcess[Reader]()
+        self._output_types = None if view.features is None else output_types(view.features)
 
-    def _checked(self, record_id: SupportsIndex) -> int:
+    @property
+    def _reader(self) -> Reader:
+        return self._readers.get(self._view.reader)
+
+    def _check_id(self, record_id: SupportsIndex) -> int:
         try:
             record_id = operator.index(record_id)
         except TypeError:
             cure = "ds.read(ids) gives a batch, ds.select(ids) a Dataset, and ds.column(name) one output"
             raise TypeError(f"an id is an integer, not {type(record_id).__name__}; {cure}") from None
-        if not -len(self) <= record_id < len(self):
-            raise IndexError(f"id {record_id} is out of range for {len(self)} records")
-        return record_id % len(self)
+        if not -(count := len(self._view)) <= record_id < count:
+            raise IndexError(f"id {record_id} is out of range for {count} records")
+        return record_id % count
 
-    def _rows_of(self, batch: Batch, count: int) -> list[Any]:
+    def _as_rows(self, batch: Batch, count: int) -> list[Any]:
         if self._output_types is None:
             return list(batch)
         columns = [output.rows(batch[name]) for name, output in self._output_types.items()]
         rows = zip(*columns, strict=True) if columns else [()] * count
         return [dict(zip(self._output_types, row, strict=True)) for row in rows]
 
-    def _rows(self, ids: Integers) -> Iterator[Any]:
-        try:
-            batch, records = self._fetcher.fetch(ids, None)
-        except TFRecordError:
-            if len(ids) == 1:
-                raise
-        else:
-            yield from self._rows_of(batch, records)
-            return
-        for half in np.array_split(ids, 2):  # the records before the one that fails come first
-            yield from self._rows(half)
-
-    @property
-    def _fetcher(self) -> Fetcher:
-        if self._own_fetcher is None or self._own_fetcher.process != os.getpid():
-            self._own_fetcher = self._reader.fetcher()
-        return self._own_fetcher
+    def _get_each(self, ids: Iterable[SupportsIndex]) -> Iterator[Any]:
+        """Through a subclass's own `__getitem__`."""
+        for record_id in ids:
+            try:
+                yield self[record_id]
+            except TFRecordError as error:
+                if not is_omission(error):
+                    raise
 
 
 def mix(
@@ -275,40 +325,53 @@ def mix(
     """The sources' records, one source after the other. They must have the same outputs.
 
     Args:
-        weights: shares that sum to 1, in which a `Loader` draws from the sources.
+        weights: the rates at which a `Loader` draws from the sources. They are relative, so [3, 1] will do.
         length: with `weights`, the records in an epoch; by default the total.
     """
     listed = [sources] if isinstance(sources, Dataset) else list(sources)
     if isinstance(sources, Dataset) or not listed or not all(isinstance(each, Dataset) for each in listed):
         raise TypeError("mix takes a list of one or more Datasets")
-    readers = [each.__tfrecord__() for each in listed]
-    for number, reader in enumerate(readers):
-        _warn_if_getitem_is_lost(listed[number])
-        _check_same_outputs(readers[0].features, reader.features, number)
+    views = list(map(_view_to_build_on, listed))
+    for number, view in enumerate(views):
+        _check_same_outputs(views[0].features, view.features, number)
     if weights is None:
         if length is not None:
             raise ValueError("length is that of an epoch drawn by weights, so give those too")
-        return Dataset.__of_reader__(Mix(readers, None, None))
-    shares = as_shares("weights", weights)
-    if len(shares) != len(readers):
-        raise ValueError(f"{len(readers)} sources need as many weights, not {len(shares)}")
-    for number, (reader, share) in enumerate(zip(readers, shares, strict=True)):
-        if share and (len(reader) == 0 or (reader.has_weights and not reader.blend())):
+        return Dataset.__of_view__(Mix(views))
+    shares = as_shares("weights", weights, relative=True)
+    if len(shares) != len(views):
+        raise ValueError(f"{len(views)} sources need as many weights, not {len(shares)}")
+    for number, (view, share) in enumerate(zip(views, shares, strict=True)):
+        if share and (len(view) == 0 or (view.has_weights and not view.blend())):
             raise ValueError(
-                f"source {number} has the weight {float(share)} but no records to draw; give it 0"
+                f"source {number} has the share {float(share):g} but no records to draw; give it 0"
             )
-    return Dataset.__of_reader__(
-        Mix(readers, shares, None if length is None else at_least(1, "length", length))
-    )
+    return Dataset.__of_view__(Mix(views, shares, None if length is None else at_least(1, "length", length)))
 
 
-def _warn_if_getitem_is_lost(ds: Dataset) -> None:
-    if type(ds).__getitem__ is not Dataset.__getitem__:
-        warnings.warn(
-            f"a selection, a split or a mix is a plain Dataset, without {type(ds).__name__}.__getitem__; "
-            "to keep that, use torch.utils.data.Subset(ds, part.ids) or ConcatDataset",
-            stacklevel=3,
+def _find_losses(manifest: Manifest, table: RecordTable) -> list[Region]:
+    """The shards and records that the set should have, and lacks."""
+    if len(table.parts) == 1 and table.parts[0].stamps is None:
+        manifest.expect_indexed(table.parts[0].source.names)
+    lengths: list[int | None] = table.entries["records"].tolist()
+    for part in table.parts:
+        for position in part.positions if part.source.subset else part.marked_as_damaged():
+            lengths[position] = None
+    return [Region(damage, np.zeros(0, np.int64), records) for damage, records in manifest.check(lengths)]
+
+
+def _has_own_getitem(ds: Dataset) -> bool:
+    return type(ds).__getitem__ is not Dataset.__getitem__
+
+
+def _view_to_build_on(ds: Dataset) -> View:
+    if _has_own_getitem(ds):
+        raise TypeError(
+            "a selection, a split or a mix is a plain Dataset, and would lose "
+            f"{type(ds).__name__}.__getitem__. Take the part from a plain Dataset of the same files, and use "
+            "torch.utils.data.Subset(ds, part.ids) or ConcatDataset"
         )
+    return ds.__tfrecord__()
 
 
 def _check_same_outputs(first: Features | None, other: Features | None, number: int) -> None:

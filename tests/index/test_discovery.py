@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import files, wire
 from tests.support.commands import COMMAND
-from tfrecord import DamageError, Dataset, build_index
+from tfrecord import DamageError, Dataset, TFRecordWarning, build_index
 from tfrecord.index import discovery
 
 PAYLOADS = wire.numbered(3000)
@@ -37,6 +37,7 @@ def scanned(monkeypatch):
 
 def test_only_files_without_a_current_index_are_scanned_and_nothing_is_written_beside_them(folder, scanned):
     build_index(folder / "1").save(folder / "1.tfidx")
+    scanned.clear()
     assert list(Dataset(folder)) == list(Dataset(folder)) == PAYLOADS
     assert sorted(scanned) == ["0", "2"]
     assert sorted(os.listdir(folder)) == ["0", "1", "1.tfidx", "2"]
@@ -50,6 +51,7 @@ def test_only_files_without_a_current_index_are_scanned_and_nothing_is_written_b
 
 def test_a_copy_keeps_its_indexes(folder, scanned, cli):
     cli("index", folder)
+    scanned.clear()
     moved = shutil.copytree(folder, folder.with_name("moved"), copy_function=shutil.copyfile)
     assert (list(Dataset(moved)), scanned) == (PAYLOADS, [])
 
@@ -71,10 +73,10 @@ def test_corrupt_indexes_that_were_only_found_are_rebuilt(folder, cache):
     assert list(Dataset(folder)) == PAYLOADS
 
 
-def test_an_unwritable_cache_only_costs_the_caching(folder, monkeypatch, caplog):
+def test_an_unwritable_cache_only_costs_the_caching(folder, monkeypatch):
     monkeypatch.setenv("TFRECORD_CACHE_DIR", str(folder / "0" / "under a file"))
-    assert list(Dataset(folder)) == PAYLOADS
-    assert "TFRECORD_CACHE_DIR" in caplog.text
+    with pytest.warns(TFRecordWarning, match="TFRECORD_CACHE_DIR"):
+        assert list(Dataset(folder)) == PAYLOADS
 
 
 def test_a_sets_index_opens_without_touching_the_data_and_serves_any_subset(folder, tmp_path):

@@ -69,7 +69,7 @@ def test_the_binary_index_marks_damage_and_the_text_leaves_it_out(data, tmp_path
         TEXT.replace(" ", "\t").encode(),
         TEXT.replace(" ", ", ").encode(),
         TEXT.rstrip().encode(),
-        b"# offset size\n\n  0,19  # caf\xe9\n\n19 16\n# more\n35 216\n\n",
+        "# offset size\n\n  0,19  # café\n\n19 16\n# more\n35 216\n\n".encode(),
     ],
 )
 def test_text_as_people_save_it(data, tmp_path, content):

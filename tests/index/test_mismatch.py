@@ -90,7 +90,10 @@ def test_a_range_zeroed_after_indexing_is_one_region_and_shifts_no_id(data, inde
     with open(data, "r+b") as file:
         file.seek(begin)
         file.write(bytes(AT[end] - begin))
-    ds, first = Dataset(data, index=index, on_damage="skip", max_damaged=1), 10 if begin else 0
+    first = 10 if begin else 0
+    with pytest.raises(DamageError, match=rf"max_damaged.*\({end - first} records lie there"):
+        list(Dataset(data, index=index, on_damage="skip", max_damaged=end - first - 1))
+    ds = Dataset(data, index=index, on_damage="skip", max_damaged=end - first)
     assert list(ds) == PAYLOADS[:first] + PAYLOADS[end:]
     assert (len(ds), spans(ds.damage)) == (3000, [(kind, AT[first], AT[end], first)])
     with pytest.raises(DamageError, match=kind):
@@ -157,12 +160,14 @@ def test_a_wrong_text_index(cli, data, index, text, words):
         assert words in message
 
 
-def test_a_text_index_that_stops_early_is_read_with_a_warning_and_fails_validation(cli, data, index, caplog):
+def test_a_text_index_that_stops_early_is_refused_unless_only_damage_follows(cli, data, index):
     build_index(data).save(index, format="dali")
     files.write(data, [*PAYLOADS, b"appended"])
-    assert len(Dataset(data, index=index)) == 3000
-    assert "appended" in caplog.text
+    with pytest.raises(DamageError, match=r"stops after 3000 of 3001 .*appended.*ds\[:3000\]"):
+        Dataset(data, index=index, on_damage="skip")
     assert cli("validate", "--json", data, "--index", index).damage == [("index_mismatch", AT[-1])]
+    files.flip(data, AT[-1] + 13)
+    assert list(Dataset(data, index=index)) == PAYLOADS
 
 
 def test_swapped_arguments(cli, data, index):
@@ -177,7 +182,7 @@ def mapped(monkeypatch):
 
 @pytest.mark.parametrize("bit", [0, 9, 33, 63])
 def test_a_flipped_offset_in_a_mapped_index_is_caught_at_the_read(data, index, mapped, bit):
-    files.flip(index, index.stat().st_size - 8 * 1001 + bit // 8, bit % 8)
+    files.flip(index, index.stat().st_size - 4 * 3000 - 8 * 1001 + bit // 8, bit % 8)
     ds = Dataset(data, index=index, on_damage="skip")
     assert ds[1998] == PAYLOADS[1998]
     for record in (1999, 2000):

@@ -39,7 +39,7 @@ def paths(tmp_path):
 
 
 def test_usual_records_are_not_copied_twice(paths):
-    fetcher = Dataset(paths, FEATURES).__tfrecord__().fetcher()
+    fetcher = Dataset(paths, FEATURES).__tfrecord__().reader()
     records = fetcher.gather(np.array([1, 0, 1]))
     output, holes = records.bypass
     assert holes.min() > 0
@@ -64,7 +64,7 @@ def test_damage_before_in_and_after_the_string(paths, offset):
     files.flip(paths[1], offset)
     with pytest.raises(tfrecord.DamageError, match="data_crc"):
         Dataset(paths, FEATURES)[1]
-    check(Dataset(paths, FEATURES, on_damage="skip").read([1, 0]), [0, 0])
+    check(Dataset(paths, FEATURES, on_damage="skip").read([1, 0]), [0])
 
 
 def test_padding(paths):

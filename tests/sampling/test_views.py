@@ -14,7 +14,7 @@ from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat
 from tfrecord import Bytes, Dataset, Fixed, List, Loader, Mask, Raw, RecordId, Text, VarLen, mix
 from tfrecord.order.picks import RangePicks
-from tfrecord.read.selection import Selection
+from tfrecord.read.views import Selection
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_views_of_a_billion_records_need_no_array_of_that_length(ds):
         def __call__(self, positions):
             return positions * 100 // len(self)
 
-    billion = Dataset.__of_reader__(Selection(ds.__tfrecord__(), Cyclic(range(10**9))))
+    billion = Dataset.__of_view__(Selection(ds.__tfrecord__(), Cyclic(range(10**9))))
     tracemalloc.start()
     try:
         train, val = billion[5:].split([0.9, 0.1])

@@ -15,7 +15,6 @@ import pytest
 
 import tfrecord
 from tests.support import files
-from tests.support.commands import python
 from tfrecord import DamageError, Dataset, Loader, build_index
 from tfrecord.index import files as index_files
 from tfrecord.inflate import seek
@@ -82,15 +81,6 @@ def test_a_span_too_long_to_hold_is_read_twice(path, monkeypatch):
     assert Dataset(path).read([3999, 7]) == [PAYLOADS[3999], PAYLOADS[7]]
 
 
-def test_the_systems_zlib_does_as_well(path):
-    code = """if True:
-        import sys, zlib, tfrecord, tfrecord._native
-        assert tfrecord._native.load_zlib("libz.so.1") and not tfrecord._native.load_zlib("libm.so.6")
-        print(zlib.crc32(b"".join(tfrecord.Dataset(sys.argv[1]).read(range(3999, -1, -7)))))
-    """
-    assert int(python(code, path)) == zlib.crc32(b"".join(PAYLOADS[::-7]))
-
-
 def test_one_file_is_inflated_on_several_threads_and_shards_skip_what_is_not_theirs(
     path, inflated, monkeypatch
 ):
@@ -140,7 +130,7 @@ def test_a_damaged_section_is_a_mismatch(path, index, cli, monkeypatch, lazily, 
 
 def test_the_points_of_another_file_are_a_mismatch(path, index):
     (other := path.with_name("other")).write_bytes(gzip.compress(DATA, 2))
-    ours, theirs = (build_index(each)._content[0] for each in (path, other))
+    ours, theirs = (build_index(each)._files[0] for each in (path, other))
     tfrecord.Index([dataclasses.replace(ours, seek_points=theirs.seek_points)], Storage()).save(index)
     with pytest.raises(DamageError, match="seek points that are damaged, or are those of another file"):
         Dataset(path, index=index)[2000]
@@ -160,8 +150,8 @@ def test_the_windows_of_many_indexes_stay_on_the_disk(path, index):
     descriptors = len(os.listdir("/proc/self/fd"))
     ds = Dataset(paths, index=indexes)
     assert len(os.listdir("/proc/self/fd")) == descriptors
-    parts = ds.__tfrecord__().backing().catalog.parts
-    assert max(len(part.source._content._image) for part in parts) == sections(index)[b"WNDW"].start
+    parts = ds.__tfrecord__().table().parts
+    assert max(len(part.source.slots.obj) for part in parts) == sections(index)[b"CRCS"].start
     assert ds[-1] == PAYLOADS[-1]
 
 

@@ -14,25 +14,25 @@ from tfrecord.inspection.sample import REMOTE_SAMPLE_RECORDS, SAMPLE_BYTES, SAMP
 from tfrecord.inspection.seen import Detail, Origin
 from tfrecord.inspection.suggestions import Style, suggest
 from tfrecord.read.bulk import parts_of
-from tfrecord.read.reader import Reader
+from tfrecord.read.views import View
 from tfrecord.schema.spec import Spec
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Table
 
 MAX_WARNINGS = 10
 
 
-def inferred_features(reader: Reader) -> dict[str, Spec]:
+def inferred_features(reader: View) -> dict[str, Spec]:
     """Specs without defaults, so that whatever is absent is null."""
     return suggest(_sample(reader), Style.NULLABLE).complete_specs("the records have no one Arrow schema")
 
 
-def _sample(reader: Reader) -> Sample:
+def _sample(reader: View) -> Sample:
     """It is drawn at random, since even steps could miss every other record of a set that alternates."""
-    budget = REMOTE_SAMPLE_RECORDS if reader.backing().catalog.remote else SAMPLE_RECORDS
+    budget = REMOTE_SAMPLE_RECORDS if reader.table().remote else SAMPLE_RECORDS
     count = min(len(reader), budget, max(2, int(SAMPLE_BYTES / max(1, reader.mean_size))))
     ids = np.sort(np.random.default_rng(0).choice(len(reader), count, replace=False))
     sample = Sample(Detail.CONTENTS)
-    with closing(reader.fetcher(threads=usable_cores())) as fetcher:
+    with closing(reader.reader(threads=usable_cores())) as fetcher:
         for part in parts_of(fetcher, ids):
             sample.add({Origin("", row): each for row, each in enumerate(fetcher.fetch(part, None).batch)})
     return sample

@@ -14,38 +14,25 @@ from tfrecord.base.arrays import distinct
 from tfrecord.base.machine import usable_cores
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.records import Records
-from tfrecord.read.backing import Backing, OpenSet
-from tfrecord.read.bulk import MAX_PART_RECORDS, PART_SIZE, parts_of
-from tfrecord.read.fetch import Fetcher
-from tfrecord.read.key_watch import KeyWatch
-from tfrecord.read.reader import Reader
+from tfrecord.read.bulk import MAX_PART_RECORDS, PART_SIZE, read_in_parts
+from tfrecord.read.views import View
 from tfrecord.schema.halves import allowing_either_half
-from tfrecord.schema.spec import Features
 
 
-def record_batches(reader: Reader) -> pa.RecordBatchReader:
+def record_batches(reader: View) -> pa.RecordBatchReader:
     features = reader.features
     if features is None:
         features = allowing_either_half(inferred_features(reader))
-    sets, decoders = [], list[tuple[Features, CpuDecoder]]()
-    for each in reader.backing().sets:
-        own = {name: Nullable((each.features or features)[name]) for name in features}
-        if (decoder := next((known for specs, known in decoders if specs == own), None)) is None:
-            decoders.append((own, decoder := CpuDecoder(own)))
-        watch = each.key_watch if each.features is None else KeyWatch(decoder.plan.table)
-        sets.append(OpenSet(each.catalog, own, decoder, each.omissions, watch))
-    backing = Backing(sets, reader.backing().checks)
-    decoder = BatchDecoder(reader, backing)
-    fetcher = Fetcher(backing, reader.addresses, len(reader), decoder, usable_cores(), False)
+    view = reader.with_specs(lambda own: {name: Nullable((own or features)[name]) for name in features})
+    decoder = BatchDecoder(view, is_inferred=reader.features is None)
+    fetcher = view.reader(decoder, usable_cores())
     # Zeros stand in for an absent array, however small its record is.
     row_size = sum(spec.output_type.row_size or 0 for spec in features.values())
     max_records = min(MAX_PART_RECORDS, max(1, PART_SIZE // max(1, row_size)))
 
     def batches() -> Iterator[pa.RecordBatch]:
         with closing(fetcher):
-            for ids in parts_of(fetcher, range(len(reader)), PART_SIZE, max_records):
-                if (batch := fetcher.fetch(ids, None).batch).num_rows:
-                    yield batch
+            yield from (part.batch for part in read_in_parts(view, fetcher, PART_SIZE, max_records))
 
     empty = decoder.decode(fetcher.gather(np.zeros(0, np.int64)))
     return pa.RecordBatchReader.from_batches(empty.schema, batches())
@@ -54,17 +41,18 @@ def record_batches(reader: Reader) -> pa.RecordBatchReader:
 class BatchDecoder(CpuDecoder):
     """Makes a record batch, with each row read by the specs of its own source."""
 
-    def __init__(self, reader: Reader, backing: Backing) -> None:
+    def __init__(self, view: View, is_inferred: bool) -> None:
         super().__init__(None)
-        self._reader, self._backing = reader, backing
-        self._decoders = list(dict.fromkeys(each.decoder for each in backing.sets))
-        self._decoder_numbers = np.array([self._decoders.index(each.decoder) for each in backing.sets])
-        self._left_out = LeftOutKeys(self._decoders[0].plan.table) if reader.features is None else None
+        self._view, specs = view, [each.features for each in view.files.sets]
+        unlike = [each for number, each in enumerate(specs) if specs.index(each) == number]
+        self._decoders = [CpuDecoder(each, max_claimed=4 * PART_SIZE) for each in unlike]
+        self._decoder_numbers = np.array(list(map(unlike.index, specs)))
+        self._left_out = LeftOutKeys(self._decoders[0].plan.table) if is_inferred else None
 
     def decode(self, records: Records) -> pa.RecordBatch:
         if len(self._decoders) == 1 or len(records) == 0:
             return self._batch(self._decoders[0], records)
-        numbers = self._decoder_numbers[self._backing.set_numbers(self._reader.addresses(records.ids))]
+        numbers = self._decoder_numbers[self._view.files.numbers_of(self._view.addresses(records.ids))]
         parts = []
         for number in distinct(numbers).tolist():
             some = records.take(rows := np.flatnonzero(numbers == number))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -55,6 +55,16 @@ def are_among(values: Integers, others: Integers) -> NDArray[np.bool_]:
     return np.searchsorted(ordered, values, "right") > np.searchsorted(ordered, values)
 
 
+def group_rows(numbers: Integers) -> Iterator[tuple[int, Integers]]:
+    """Each of these small numbers once, in rising order, with the rows that have it."""
+    counts = np.bincount(numbers)
+    present = counts.nonzero()[0].tolist()
+    if len(present) <= 4:  # a pass for each is cheaper than a sort
+        return ((number, (numbers == number).nonzero()[0]) for number in present)
+    order, ends = numbers.argsort(kind="stable"), counts[present].cumsum().tolist()
+    return zip(present, map(order.__getitem__, map(slice, [0, *ends], ends)), strict=True)
+
+
 def ranges_of(starts: Integers, lengths: Integers) -> Integers:
     """The ranges that have these starts and lengths, joined."""
     bounds = offsets_of(lengths)
@@ -77,6 +87,24 @@ def as_selection(selection: Iterable[Any], count: int) -> Integers:
             f"a mask needs one bool for each of the {count} items, but has the shape {given.shape}"
         )
     return np.flatnonzero(given)
+
+
+def as_chosen(name: str, chosen: Iterable[Any], count: int) -> Integers:
+    """Checked ids, from what a user gave as the argument `name`. A masked value chooses nothing."""
+    if hasattr(chosen, "filled"):  # which spares importing numpy.ma
+        masked: Any = np.ma.asarray(chosen)
+        chosen = masked.filled(False) if masked.dtype.kind == "b" else masked.compressed()
+        length = masked.size
+    else:
+        chosen = _as_given(sorted(chosen) if isinstance(chosen, set | frozenset) else chosen)
+        length = chosen.size
+    given = np.asarray(chosen)
+    if given.dtype.kind in "iu" and length == count > 2 and ((given == 0) | (given == 1)).all():
+        raise ValueError(
+            f"{name} has a 0 or a 1 for each record, and as ids those would name only two; "
+            "a mask has bools, so write `values == 1`"
+        )
+    return as_selection(given, count)
 
 
 def as_array(ids: range | Integers) -> Integers:

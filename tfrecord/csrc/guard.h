@@ -22,8 +22,6 @@ class BusErrorScope {
   bool was_blocked_;
 };
 
-inline void install_bus_error_handler() { const BusErrorScope scope; }
-
 // Where this thread goes on a bus error, or null.
 sigjmp_buf*& bus_error_target();
 

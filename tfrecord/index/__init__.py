@@ -1,3 +1,3 @@
-"""Where each record lies. Only `catalog` loads numpy, so the command line starts quickly."""
+"""Where each record lies. Nothing here loads numpy, so the command line starts quickly."""
 
 SUFFIXES = {"binary": ".tfidx", "dali": ".idx"}

@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfrecord import _native
-from tfrecord.base.urls import is_web, without_secrets
-from tfrecord.errors import Damage, DamageKind
-from tfrecord.index.entry import NO_POINTS, FileIndex
-from tfrecord.index.malformed import MalformedIndex
-from tfrecord.index.seek_section import SeekSection, StoredWindows, each_window, encode_points
-from tfrecord.inflate.deflate import WINDOW_SIZE, Codec
+from tfrecord.base.urls import as_path, is_web
+from tfrecord.errors import DamageKind
+from tfrecord.index.entry import FileIndex
+from tfrecord.index.table import CODECS, ENTRY, IndexTable, MalformedIndex, MarkedDamage, pack_entry
+from tfrecord.inflate.deflate import WINDOW_SIZE
+from tfrecord.inflate.seek import POINT, SeekPoints
+from tfrecord.scan.second_read import confirmed
 from tfrecord.storage.files import Read
 
 if TYPE_CHECKING:
@@ -22,41 +26,13 @@ if TYPE_CHECKING:
 MAGIC = b"\x89TFIDX\r\n"
 VERSION = 1
 
-CODECS: tuple[Codec, ...] = ("none", "gzip", "zlib")
 KINDS: tuple[DamageKind, ...] = ("length_crc", "data_crc", "truncated", "compression", "not_tfrecord")
 
 HEADER = struct.Struct("<8sIIQII")  # magic, version, flags, size, section count, CRC
 SECTION = struct.Struct("<4sIQQ")  # tag, CRC, offset, size
-FILE_FIELDS = (
-    ("first_slot", "Q"),
-    ("records", "Q"),
-    ("stored_size", "Q"),
-    ("data_size", "Q"),
-    ("signature", "Q"),
-    ("stamp", "Q"),
-    ("fingerprint", "I"),
-    ("damage_crc", "I"),
-    ("codec", "I"),
-    ("flags", "I"),
-)
-FILE = struct.Struct("<" + "".join(code for _, code in FILE_FIELDS))
 DAMAGE = struct.Struct("<QQQQII")  # file, record, offset, end, kind, message size; then the message
-VERIFIED = 1
-
-
-def pack_entry(file: FileIndex, first_slot: int, records: int) -> bytes:
-    return FILE.pack(
-        first_slot,
-        records,
-        file.stored_size,
-        file.data_size,
-        file.signature,
-        file.stamp,
-        file.fingerprint,
-        file.damage_crc,
-        CODECS.index(file.codec),
-        VERIFIED if file.verified else 0,
-    )
+FIRSTS = struct.Struct("<QQ")  # a file's first seek point and first window
+READ_ON_DEMAND = (b"CRCS", b"WNDW")  # these come last, since opening a data set needs neither
 
 
 def encode(files: Sequence[FileIndex], root: str, names: Sequence[str]) -> Iterator[Buffer]:
@@ -78,7 +54,11 @@ def encode(files: Sequence[FileIndex], root: str, names: Sequence[str]) -> Itera
         b"OFFS": lambda: [file.boundaries.cast("B") for file in files],
     }
     if any(points := [file.seek_points for file in files]):
-        sections |= {b"PNTS": lambda: [encode_points(points)], b"WNDW": lambda: each_window(points)}
+        sections[b"PNTS"] = lambda: [_encode_points(points)]
+    if all(file.crcs is not None for file in files):
+        sections[b"CRCS"] = lambda: [file.crcs.cast("B") for file in files if file.crcs]
+    if any(points):
+        sections[b"WNDW"] = lambda: (each.windows[n] for each in points for n in range(len(each.windows)))
 
     directory, offset, paddings = b"", HEADER.size + len(sections) * SECTION.size, []
     for tag, pieces in sections.items():
@@ -95,154 +75,192 @@ def encode(files: Sequence[FileIndex], root: str, names: Sequence[str]) -> Itera
         yield padding
 
 
-def size_without_windows(head: bytes, size: int) -> int:
-    """Where the windows start, if they are last in an index of `size` bytes that begins with `head`."""
+def _encode_points(files: Sequence[SeekPoints]) -> bytes:
+    points = accumulate((len(each) for each in files), initial=0)
+    windows = accumulate((len(each.windows) for each in files), initial=0)
+    return b"".join([*map(FIRSTS.pack, points, windows), *(each.packed for each in files)])
+
+
+def size_needed_at_once(head: bytes, size: int) -> int:
+    """How much of an index of `size` bytes that begins with `head` must be read before it can be parsed."""
     count = HEADER.unpack_from(head)[4] if len(head) >= HEADER.size else 0
-    last = head[HEADER.size + (count - 1) * SECTION.size :][: SECTION.size] if count else b""
-    tag, _, offset, length = SECTION.unpack(last) if len(last) == SECTION.size else (b"", 0, 0, 0)
-    return int(offset) if tag == b"WNDW" and offset + length == size else size
+    directory = head[HEADER.size :][: count * SECTION.size]
+    if len(directory) != count * SECTION.size:
+        return size
+    listed = SECTION.iter_unpack(directory)
+    ends = [offset + length + -length % 8 for tag, _, offset, length in listed if tag not in READ_ON_DEMAND]
+    return min(size, max(ends, default=size))
 
 
-class BinaryIndex:
-    """A view of an encoded index. It checks everything but the offsets and the windows."""
+def parse(
+    path: str, image: Buffer, whole: tuple[Read, int] | None = None, mapped: bool = False
+) -> IndexTable:
+    """With `whole`, a way to read the index and its size, `image` may lack what is read on demand.
 
-    def __init__(self, image: Buffer, whole: tuple[Read, int] | None = None) -> None:
-        """With `whole`, a way to read the index and its size, `image` may stop where the windows start."""
-        self._image = view = memoryview(image)
-        self._read, self._size = whole or (
-            lambda offset, size: bytes(view[offset : offset + size]),
-            len(view),
-        )
-        self._by_name: tuple[dict[str, int], list[int]] | None = None
-        self._sections = self._read_directory()
-        self.root = os.fsdecode(bytes(self._section(b"ROOT")))
-        self.names = os.fsdecode(bytes(self._section(b"NAME"))).split("\0")
-        if is_web(self.root or self.names[0]):  # the first release stored each URL with its signature
-            folder = self.root and f"{self.root}/"
-            self.root = without_secrets(self.root)
-            known = self.root and f"{self.root}/"
-            self.names = [without_secrets(folder + name).removeprefix(known) for name in self.names]
-        self.entries = bytes(self._section(b"FILE"))
-        slots = self._section(b"OFFS", check=False)
-        if len(self.entries) != len(self.names) * FILE.size or len(slots) % 8:
+    Of a `mapped` image, the large sections are not checksummed now. Each read checks its own offsets.
+    """
+    sections = Sections(path, memoryview(image), whole)
+    root = os.fsdecode(bytes(sections.get(b"ROOT")))
+    names = os.fsdecode(bytes(sections.get(b"NAME"))).split("\0")
+    if is_web(root or names[0]):  # the first release stored each URL with its signature
+        folder, root = root and f"{root}/", str(as_path(root))
+        names = [str(as_path(folder + name)).removeprefix(root and f"{root}/") for name in names]
+    entries, offsets = bytes(sections.get(b"FILE")), sections.get(b"OFFS", check=not mapped)
+    if len(entries) != len(names) * ENTRY.size or len(offsets) % 8:
+        raise MalformedIndex("has tables that disagree")
+    slots = offsets.cast("Q")
+    _check_entries(entries, len(slots))
+
+    damage = _parse_damage(sections.get(b"DAMG"), entries)
+    table = IndexTable(
+        path, entries, slots, slots[1:], slots, root, names, damage, checksum=sections.checksum
+    )
+    if b"PNTS" in sections.places:
+        table.seek_points = _parse_seek_points(sections, len(names))
+    if b"CRCS" in sections.places:
+        if sections.places[b"CRCS"].size != 4 * (len(slots) - len(names)):
             raise MalformedIndex("has tables that disagree")
-        self.slots = slots.cast("Q")
-        self._check_entries()
-        self._damage = self._read_damage()
-        self._seek = self._read_seek_points()
+        table.read_crcs = cache(sections.read_crcs) if sections.holds(b"CRCS") else sections.read_crcs
+    for tag in READ_ON_DEMAND:
+        if not mapped and sections.holds(tag):
+            sections.get(tag)
+    return table
 
-    def check_offsets(self) -> None:
-        """And the windows, if they are in the image. Otherwise each is checked when it is used."""
-        self._section(b"OFFS")
-        if b"WNDW" in self._sections and len(self._image) == self._size:
-            self._section(b"WNDW")
+
+class SectionPlace(NamedTuple):
+    crc: int
+    offset: int
+    size: int
 
     @property
-    def damaged_files(self) -> frozenset[int]:
-        return frozenset(self._damage)
+    def padded_end(self) -> int:
+        return self.offset + self.size + -self.size % 8
 
-    def boundaries(self, number: int) -> memoryview:
-        slot, records, *_ = FILE.unpack_from(self.entries, number * FILE.size)
-        return self.slots[slot : slot + records + 1]
 
-    def file(self, number: int, path: str) -> FileIndex:
-        slot, records, stored_size, data_size, signature, stamp, fingerprint, damage_crc, codec, flags = (
-            FILE.unpack_from(self.entries, number * FILE.size)
+class Sections:
+    """The header and the directory of an encoded index, checked."""
+
+    def __init__(self, path: str, image: memoryview, whole: tuple[Read, int] | None) -> None:
+        self._path, self._image = path, image
+        self.read, self.size = whole or (
+            lambda offset, size: bytes(image[offset : offset + size]),
+            len(image),
         )
-        return FileIndex(
-            path=path,
-            stored_size=stored_size,
-            data_size=data_size,
-            codec=CODECS[codec],
-            verified=bool(flags & VERIFIED),
-            fingerprint=fingerprint,
-            signature=signature,
-            damage_crc=damage_crc,
-            stamp=stamp,
-            boundaries=self.slots[slot : slot + records + 1],
-            damage=[Damage(path, *fields) for fields in self._damage.get(number, ())],
-            seek_points=self._seek.of(number) if self._seek else NO_POINTS,
-        )
-
-    def numbers_of(self, paths: Sequence[str]) -> list[int | None]:
-        """Finds each absolute path by its end, so that a data set may move, and a lone file be renamed."""
-        if len(paths) == len(self.names) == 1:
-            return [0]
-        if self._by_name is None:
-            by_name = {name: number for number, name in enumerate(self.names)}
-            self._by_name = by_name, sorted({name.count("/") + 1 for name in self.names})
-        numbers, depths = self._by_name
-        found: list[int | None] = [None] * len(paths)
-        for depth in depths:
-            ends = ("/".join(path.rsplit("/", depth)[-depth:]) for path in paths)
-            found = [numbers.get(end, shorter) for end, shorter in zip(ends, found, strict=True)]
-        return found
-
-    def _read_directory(self) -> dict[bytes, tuple[int, int, int]]:
-        image = self._image
         if len(image) < HEADER.size:
             raise MalformedIndex(f"is cut short at {len(image)} bytes")
-        _, version, flags, size, count, crc = HEADER.unpack_from(image)
+        _, version, flags, size, count, self.checksum = HEADER.unpack_from(image)
         directory = image[HEADER.size : HEADER.size + count * SECTION.size]
-        whole = len(directory) == count * SECTION.size
-        sound = whole and _native.crc32c(directory, _native.crc32c(image[: HEADER.size - 4])) == crc
+        is_whole = len(directory) == count * SECTION.size
+        sound = (
+            is_whole and _native.crc32c(directory, _native.crc32c(image[: HEADER.size - 4])) == self.checksum
+        )
         if version > VERSION or (sound and flags):
             raise MalformedIndex(
                 f"is from a newer format (version {version}, flags {flags:#x}; this release reads version "
                 f"{VERSION}){'' if sound else ', or is corrupt'}: upgrade tfrecord-gpu"
             )
         if not sound:
-            raise MalformedIndex("is corrupt: its header fails its checksum" if whole else "is cut short")
-        if size != self._size:
-            raise MalformedIndex(
-                f"is {'cut short' if self._size < size else 'too long'}: {self._size} bytes of {size}"
-            )
-        return {tag: (crc, offset, size) for tag, crc, offset, size in SECTION.iter_unpack(directory)}
+            raise MalformedIndex("is corrupt: its header fails its checksum" if is_whole else "is cut short")
+        if size != self.size:
+            problem = "cut short" if self.size < size else "too long"
+            raise MalformedIndex(f"is {problem}: {self.size} bytes of {size}")
+        self.places = {tag: SectionPlace(*place) for tag, *place in SECTION.iter_unpack(directory)}
 
-    def _section(self, tag: bytes, check: bool = True) -> memoryview:
-        if tag not in self._sections:
+    def holds(self, tag: bytes) -> bool:
+        """Whether the section is there without another read."""
+        is_whole = len(self._image) == self.size
+        return tag in self.places and (is_whole or self.places[tag].padded_end <= len(self._image))
+
+    def get(self, tag: bytes, check: bool = True) -> memoryview:
+        if tag not in self.places:
             raise MalformedIndex(f"has no {tag.decode()} section")
-        crc, offset, size = self._sections[tag]
-        end = offset + size + -size % 8
-        if offset % 8 or end > len(self._image) or (check and _native.crc32c(self._image[offset:end]) != crc):
+        place = self.places[tag]
+        padded = self._image[place.offset : place.padded_end]
+        is_inside = place.offset % 8 == 0 and place.padded_end <= len(self._image)
+        if not is_inside or (check and _native.crc32c(padded) != place.crc):
             raise MalformedIndex(f"is corrupt: its {tag.decode()} section fails its checksum")
-        return self._image[offset : offset + size]
+        return padded[: place.size]
 
-    def _check_entries(self) -> None:
-        expected_slot = 0
-        for slot, records, stored_size, data_size, _, _, _, _, codec, _ in FILE.iter_unpack(self.entries):
-            if slot != expected_slot or codec >= len(CODECS) or (stored_size | data_size) >> 62:
-                raise MalformedIndex("has an impossible file table")
-            expected_slot += records + 1
-        if expected_slot != len(self.slots):
-            raise MalformedIndex("has tables that disagree")
+    def read_crcs(self) -> memoryview | None:
+        """None if they fail their checksum, since a pass over the data can give them again."""
+        place = self.places[b"CRCS"]
 
-    def _read_seek_points(self) -> SeekSection | None:
-        if b"PNTS" not in self._sections:
-            return None
-        _, offset, size = self._sections.get(b"WNDW", (0, 0, 0))
-        if offset + size > self._size or size % WINDOW_SIZE:
-            raise MalformedIndex("has an impossible table of seek points")
-        windows = StoredWindows(self._read, offset, size // WINDOW_SIZE)
-        return SeekSection(self._section(b"PNTS"), len(self.names), windows)
+        def read() -> memoryview:
+            if self.holds(b"CRCS"):
+                return self._image[place.offset : place.padded_end]
+            return memoryview(self.read(place.offset, place.padded_end - place.offset))
 
-    def _read_damage(self) -> dict[int, list[tuple[DamageKind, int, int, int, str]]]:
-        section, at = self._section(b"DAMG"), 0
-        damage: dict[int, list[tuple[DamageKind, int, int, int, str]]] = {}
-        next_record: dict[int, int] = {}
-        while at < len(section):
-            try:
-                file, record, offset, end, kind, size = DAMAGE.unpack_from(section, at)
-                _, records, _, data_size, *_ = FILE.unpack_from(self.entries, file * FILE.size)
-            except (struct.error, OverflowError):
-                raise MalformedIndex("has an impossible damage table") from None
-            at += DAMAGE.size + size
-            inside = offset <= end <= data_size and record + (end > offset) <= records
-            if end > offset:
-                inside &= record >= next_record.get(file, 0)
-                next_record[file] = record + 1
-            if not inside or kind >= len(KINDS) or at > len(section):
-                raise MalformedIndex("has an impossible damage table")
-            message = bytes(section[at - size : at]).decode(errors="replace")
-            damage.setdefault(file, []).append((KINDS[kind], offset, end, record, message))
-        return damage
+        def is_sound(padded: memoryview) -> bool:
+            return len(padded) >= place.size and _native.crc32c(padded) == place.crc
+
+        padded = confirmed(read, is_sound, self._path, summary=_native.crc32c)
+        return padded[: place.size].cast("I") if is_sound(padded) else None
+
+
+def _check_entries(entries: bytes, slot_count: int) -> None:
+    expected_slot = 0
+    for slot, records, stored_size, data_size, _, _, _, _, codec, _ in ENTRY.iter_unpack(entries):
+        if slot != expected_slot or codec >= len(CODECS) or (stored_size | data_size) >> 62:
+            raise MalformedIndex("has an impossible file table")
+        expected_slot += records + 1
+    if expected_slot != slot_count:
+        raise MalformedIndex("has tables that disagree")
+
+
+def _parse_damage(section: memoryview, entries: bytes) -> dict[int, list[MarkedDamage]]:
+    damage: dict[int, list[MarkedDamage]] = {}
+    next_record: dict[int, int] = {}
+    at = 0
+    while at < len(section):
+        try:
+            file, record, offset, end, kind, size = DAMAGE.unpack_from(section, at)
+            _, records, _, data_size, *_ = ENTRY.unpack_from(entries, file * ENTRY.size)
+        except (struct.error, OverflowError):
+            raise MalformedIndex("has an impossible damage table") from None
+        at += DAMAGE.size + size
+        inside = offset <= end <= data_size and record + (end > offset) <= records
+        if end > offset:
+            inside &= record >= next_record.get(file, 0)
+            next_record[file] = record + 1
+        if not inside or kind >= len(KINDS) or at > len(section):
+            raise MalformedIndex("has an impossible damage table")
+        message = bytes(section[at - size : at]).decode(errors="replace")
+        damage.setdefault(file, []).append((KINDS[kind], offset, end, record, message))
+    return damage
+
+
+@dataclass(frozen=True)
+class StoredWindows:
+    """Each is read when a span needs it, and is checked with that span."""
+
+    read: Read
+    offset: int
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, number: int) -> bytes:
+        return self.read(self.offset + number * WINDOW_SIZE, WINDOW_SIZE).ljust(WINDOW_SIZE, b"\0")
+
+
+def _parse_seek_points(sections: Sections, files: int) -> Callable[[int], SeekPoints]:
+    section, windows = sections.get(b"PNTS"), sections.places.get(b"WNDW", SectionPlace(0, 0, 0))
+    table_size = (files + 1) * FIRSTS.size
+    points = section[table_size:]
+    if not (
+        len(section) >= table_size
+        and len(points) % POINT.size == windows.size % WINDOW_SIZE == 0
+        and windows.offset + windows.size <= sections.size
+        and (firsts := list(FIRSTS.iter_unpack(section[:table_size])))[0] == (0, 0)
+        and firsts[-1] == (len(points) // POINT.size, windows.size // WINDOW_SIZE)
+        and all(a[0] <= b[0] and a[1] <= b[1] for a, b in pairwise(firsts))
+    ):
+        raise MalformedIndex("has an impossible table of seek points")
+
+    def of_file(number: int) -> SeekPoints:
+        point, window, next_point, next_window = struct.unpack_from("<4Q", section, number * FIRSTS.size)
+        stored = StoredWindows(sections.read, windows.offset + window * WINDOW_SIZE, next_window - window)
+        return SeekPoints(bytes(points[point * POINT.size : next_point * POINT.size]), stored)
+
+    return of_file

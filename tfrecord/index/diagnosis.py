@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import replace
 
 from tfrecord.errors import Damage
@@ -11,6 +12,8 @@ from tfrecord.index import SUFFIXES
 from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.storage.files import File
+
+Rescan = Callable[[File], FileIndex]  # scans a data file afresh, with both CRCs checked
 
 BAD_SEEK_POINTS = "has seek points that are damaged, or are those of another file"
 INDEX_AT_FAULT = "the index is at fault"
@@ -85,7 +88,8 @@ def _same_records(indexed: FileIndex, actual: FileIndex) -> bool:
         return False  # the content has changed though every record is sound, so one may be another's copy
     if not actual.damage:
         same = indexed.fingerprint == actual.fingerprint and indexed.signature == actual.signature
-        return same and not indexed.damage and indexed.boundaries == actual.boundaries
+        same_payloads = indexed.crcs is None or indexed.crcs == actual.crcs
+        return same and same_payloads and not indexed.damage and indexed.boundaries == actual.boundaries
     # Damage changes the fingerprint, so go by the records that are left.
     for run in filter(None, actual.intact_runs()):
         boundaries = actual.boundaries[run.start : run.stop + 1]

@@ -6,33 +6,38 @@ import errno
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import shlex
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfrecord.base.messages import log_event
-from tfrecord.base.urls import without_secrets
+from tfrecord.base.messages import warn
+from tfrecord.base.progress import Progress
+from tfrecord.base.urls import add_suffix, join, signed_form
 from tfrecord.errors import DamageError
 from tfrecord.index import SUFFIXES, files
+from tfrecord.index.diagnosis import Rescan
 from tfrecord.index.entry import FileIndex, index_file
-from tfrecord.index.protocol import IndexFile, Rescan
-from tfrecord.scan.scanner import ScanOptions, for_each_file
+from tfrecord.index.table import IndexTable
+from tfrecord.scan.scanner import ScanOptions
+from tfrecord.shards.jobs import for_each_file
 from tfrecord.storage import Storage
 
 
 class Part(NamedTuple):
     """Some of a data set's files (`positions`), and what one index has on them (`numbers`)."""
 
-    source: IndexFile
+    source: IndexTable
     positions: list[int]
     numbers: list[int]
     storage: Storage
-    was_found: bool  # not named; it was checked against its files then, and would have been rebuilt
+    # If the index was found and not named: each file's stamp when it was checked against the index.
+    stamps: list[int] | None = None
 
     def marked_as_damaged(self) -> list[int]:
         """The positions of the files in which the index marks damage."""
-        damaged = self.source.damaged_files()
+        damaged = self.source.damage
         return [at for at, number in zip(self.positions, self.numbers, strict=True) if number in damaged]
 
 
@@ -45,7 +50,7 @@ def discover(paths: list[str], named: str | list[str] | None, storage: Storage, 
         named = list(for_each_file(lambda data, _: index_in(folder, data, storage), paths))
     if isinstance(named, str):
         index = files.load(named, storage, paths[0], use="alone")
-        return [Part(index, list(range(len(paths))), index.attach(paths, storage, rescan), storage, False)]
+        return [Part(index, list(range(len(paths))), index.attach(paths, storage, rescan), storage)]
     if len(named) != len(paths):
         raise ValueError(
             f"{len(paths)} data files need as many indexes, not {len(named)}, or one for the set"
@@ -53,38 +58,58 @@ def discover(paths: list[str], named: str | list[str] | None, storage: Storage, 
     data_of = dict(zip(named, paths, strict=True))
     loaded = for_each_file(lambda path, _: files.load(path, storage, data_of[path], _use_for(paths)), named)
     return [
-        Part(index, [position], index.attach([paths[position]], storage, rescan), storage, False)
+        Part(index, [position], index.attach([paths[position]], storage, rescan), storage)
         for position, index in enumerate(loaded)
     ]
 
 
 def discover_for_one_use(data: str, storage: Storage, options: ScanOptions) -> Part:
     """The index beside a file if that is current, or else a scan that is not cached."""
-    if index := _beside(data, storage, use="among many"):
-        return Part(index, [0], [0], storage, True)
+    if found := _beside(data, storage, use="among many"):
+        return Part(found[0], [0], [0], storage, [found[1]])
     with storage.open(data) as file:
-        return Part(
-            _in_memory([index_file(file, options)], [storage.absolute(data)]), [0], [0], storage, True
-        )
+        index = _in_memory([index_file(file, options)], [storage.absolute(data)])
+        return Part(index, [0], [0], storage, [file.stamp])
 
 
 def reusable(path: str, data: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
-    """What the index at `path`, if a sound one is there, says of these files. It may be stale."""
+    """What the index at `path` says of these files, if it is sound and lacks no section. It may be stale."""
     index = _load_if_sound(path, storage, use="check")
     found = index.reusable(data, storage) if index else {}
-    return {name: indexed for name, indexed in found.items() if not indexed.lacks_seek_points}
+    return {
+        name: each for name, each in found.items() if each.crcs is not None and not each.lacks_seek_points
+    }
+
+
+def find_crcs(paths: list[str], storage: Storage) -> list[FileIndex]:
+    """For files whose own index lacks the payloads' CRCs. It costs one pass, which is cached."""
+    return _cached(paths, storage, with_crcs=True)[0].files_with_crcs(range(len(paths)), paths)
 
 
 def index_in(folder: str, data: str, storage: Storage) -> str:
-    name = without_secrets(data)
-    stem = os.path.join(folder, os.path.basename(name))
+    stem = join(folder, os.path.basename(data))
     # The first release named an index after the URL with its signature.
-    for each in dict.fromkeys([stem, os.path.join(folder, os.path.basename(data))]):
+    for name in dict.fromkeys([stem, join(folder, os.path.basename(signed_form(data)))]):
         for suffix in SUFFIXES.values():
-            if storage.at(folder).exists(each + suffix):
-                return each + suffix
-    message = f"No index for {name}; write one with `tfrecord index --index-dir {folder}`"
+            if storage.at(folder).exists(add_suffix(name, suffix)):
+                return add_suffix(name, suffix)
+    message = f"No index for {data}; write one with `tfrecord index --index-dir {shlex.quote(folder)}`"
     raise FileNotFoundError(errno.ENOENT, message, stem + SUFFIXES["binary"])
+
+
+def index_files(
+    paths: list[str], storage: Storage, options: ScanOptions, stamped: bool = False
+) -> Generator[FileIndex, None, None]:
+    """Scans the files on several threads, under a progress bar."""
+
+    def build(path: str, threads: int) -> FileIndex:
+        with storage.open(path) as file:
+            built = index_file(file, replace(options, threads=threads, on_progress=progress.within(path)))
+        progress.advance(path)
+        return replace(built, stamp=file.stamp) if stamped else built
+
+    with Progress(paths, "indexing") as progress, closing(for_each_file(build, paths)) as indexes:
+        yield from indexes
 
 
 def cache_folder() -> str:
@@ -96,7 +121,7 @@ def _use_for(paths: list[str]) -> files.Use:
     return "alone" if len(paths) == 1 else "among many"
 
 
-def _load_if_sound(path: str, storage: Storage, use: files.Use) -> IndexFile | None:
+def _load_if_sound(path: str, storage: Storage, use: files.Use) -> IndexTable | None:
     try:
         return files.load(path, storage, use=use)
     except (OSError, DamageError):
@@ -105,69 +130,64 @@ def _load_if_sound(path: str, storage: Storage, use: files.Use) -> IndexFile | N
 
 def _found(paths: list[str], storage: Storage) -> list[Part]:
     beside = list(for_each_file(lambda data, _: _beside(data, storage, _use_for(paths)), paths))
-    parts = [Part(index, [position], [0], storage, True) for position, index in enumerate(beside) if index]
-    if rest := [position for position, index in enumerate(beside) if not index]:
-        cached = _cached([paths[position] for position in rest], storage)
-        parts.insert(0, Part(cached, rest, list(range(len(rest))), storage, True))
+    parts = [Part(found[0], [at], [0], storage, [found[1]]) for at, found in enumerate(beside) if found]
+    if rest := [position for position, found in enumerate(beside) if not found]:
+        cached, stamps = _cached([paths[position] for position in rest], storage)
+        parts.insert(0, Part(cached, rest, list(range(len(rest))), storage, stamps))
     return parts
 
 
-def _beside(data: str, storage: Storage, use: files.Use) -> IndexFile | None:
-    index = _load_if_sound(data + SUFFIXES["binary"], storage, use)
-    indexed = index.reusable([data], storage).get(data) if index and index.file_count() == 1 else None
-    if indexed is None:
+def _beside(data: str, storage: Storage, use: files.Use) -> tuple[IndexTable, int] | None:
+    """The index beside a file if that is current, and the file's stamp."""
+    index = _load_if_sound(add_suffix(data, SUFFIXES["binary"]), storage, use)
+    if index is None or len(index.names) != 1:
         return None
     with storage.open(data) as file:
-        return index if indexed.is_current(file) else None
+        return (index, file.stamp) if index.file(0, data).is_current(file) else None
 
 
-def _cached(paths: list[str], storage: Storage) -> IndexFile:
-    """One index for all these files, in their order. Only the files that have changed are scanned."""
+def _cached(paths: list[str], storage: Storage, with_crcs: bool = False) -> tuple[IndexTable, list[int]]:
+    """One index for all these files, in their order, and their stamps. Only changed files are scanned."""
     absolute = [storage.absolute(path) for path in paths]
     name = hashlib.blake2b(os.fsencode("\0".join(absolute)), digest_size=16).hexdigest()
     path = os.path.join(cache_folder(), name + SUFFIXES["binary"])
 
-    def look() -> tuple[IndexFile | None, list[FileIndex | None]]:
+    def look() -> tuple[IndexTable | None, list[int]]:
+        """With the stamps of the files for which that index is current, and 0 for the others."""
         index = _load_if_sound(path, storage, use="alone")
-        listed = [each.described_file() for each in index.contents()] if index else []
-        cached = dict(zip(paths, listed, strict=True)) if len(listed) == len(paths) else {}
+        if not index or len(index.names) != len(paths) or (with_crcs and index.read_crcs() is None):
+            return None, [0] * len(paths)
+        cached = {data: index.file(number, data) for number, data in enumerate(paths)}
 
-        def if_current(data: str, _: int) -> FileIndex | None:
+        def stamp_if_current(data: str, _: int) -> int:
             with storage.open(data) as file:
-                indexed = cached.get(data)
-                if indexed and indexed.lacks_seek_points:
-                    return None
-                return (
-                    indexed if indexed and indexed.stamp == file.stamp and indexed.is_current(file) else None
-                )
+                indexed = cached[data]
+                is_current = indexed.stamp == file.stamp and indexed.is_current(file)
+                return file.stamp if is_current and not indexed.lacks_seek_points else 0
 
-        if not cached:
-            return None, [None] * len(paths)
-        current = list(for_each_file(if_current, paths))
-        return (index if all(current) else None), current
+        return index, list(for_each_file(stamp_if_current, paths))
 
-    def build(data: str, threads: int) -> FileIndex:
-        with storage.open(data) as file:
-            return replace(index_file(file, ScanOptions(threads=threads)), stamp=file.stamp)
-
-    if index := look()[0]:
-        return index
+    index, stamps = look()
+    if index and all(stamps):
+        return index, stamps
     with _locked(path + ".lock"):
-        index, current = look()  # another process may have built it meanwhile
-        if index:
-            return index
-        stale = [data for data, kept in zip(paths, current, strict=True) if not kept]
-        built = iter(list(for_each_file(build, stale)))
-        entries = [kept or next(built) for kept in current]
+        index, stamps = look()  # another process may have built it meanwhile
+        if index and all(stamps):
+            return index, stamps
+        stale = [data for data, stamp in zip(paths, stamps, strict=True) if not stamp]
+        built = iter(list(index_files(stale, storage, ScanOptions(), stamped=True)))
+        kept = index.files_with_crcs(range(len(paths)), paths) if index else []
+        entries = [kept[number] if stamp else next(built) for number, stamp in enumerate(stamps)]
         try:
             files.write(path, files.encode(entries, "binary", absolute, os.path.abspath(path)), storage)
-            return files.load(path, storage, paths[0], use="alone")
+            index = files.load(path, storage, paths[0], use="alone")
         except OSError as error:
-            log_event(f"the index cannot be cached ({error}); set TFRECORD_CACHE_DIR to a writable folder")
-            return _in_memory(entries, absolute)
+            warn(f"the index cannot be cached ({error}); set TFRECORD_CACHE_DIR to a writable folder")
+            index = _in_memory(entries, absolute)
+    return index, [entry.stamp for entry in entries]
 
 
-def _in_memory(entries: list[FileIndex], absolute: list[str]) -> IndexFile:
+def _in_memory(entries: list[FileIndex], absolute: list[str]) -> IndexTable:
     return files.parse("the index in memory", b"".join(files.encode(entries, "binary", absolute, "/")))
 
 

@@ -3,46 +3,22 @@
 from __future__ import annotations
 
 import operator
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 from tfrecord import _native
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.errors import Damage
 from tfrecord.inflate.deflate import Codec
 from tfrecord.inflate.seek import SeekPoints, Span, SpanMismatch
-from tfrecord.scan.scanner import MAX_SCANS, Scan, ScanOptions, scan_file, warn_of_passing_fault
+from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
+from tfrecord.scan.second_read import confirmed
 from tfrecord.storage.files import File
-
-Words: TypeAlias = "memoryview | array[int]"  # 64-bit integers, without numpy
 
 NO_POINTS = SeekPoints()
 SAMPLES = 4
 SAMPLE_SIZE = 4096
-
-
-class Entries(Protocol):
-    """The records that an index of either format lists for one data file."""
-
-    @property
-    def offsets(self) -> Words: ...
-
-    @property
-    def ends(self) -> Words: ...
-
-    @property
-    def records(self) -> int: ...
-
-    @property
-    def damage(self) -> Sequence[Damage]: ...
-
-    def intact_entries(self) -> Iterator[tuple[int, int]]:
-        """The offset and size of each record that is not marked as damaged."""
-
-    def described_file(self) -> FileIndex | None:
-        """None if the entries do not say which data they are for."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +36,15 @@ class FileIndex:
     damage: Sequence[Damage]
     seek_points: SeekPoints = NO_POINTS
     first_failed_member: int | None = field(default=None, compare=False)  # known to a scan, and not stored
+    crcs: memoryview | None = None  # uint32: the data CRC that each record stores; an older index has none
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "boundaries": self.boundaries.tobytes()}
+        crcs = None if self.crcs is None else self.crcs.tobytes()
+        return {**vars(self), "boundaries": self.boundaries.tobytes(), "crcs": crcs}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, boundaries=memoryview(state["boundaries"]).cast("Q"))
+        crcs = None if state.get("crcs") is None else memoryview(state["crcs"]).cast("I")
+        vars(self).update(state, boundaries=memoryview(state["boundaries"]).cast("Q"), crcs=crcs)
 
     @property
     def records(self) -> int:
@@ -93,6 +72,7 @@ class FileIndex:
         yield range(first, self.records)
 
     def intact_entries(self) -> Iterator[tuple[int, int]]:
+        """The offset and the size of each record that is not marked as damaged."""
         for run in self.intact_runs():
             offsets, ends = self.offsets[run.start : run.stop], self.ends[run.start : run.stop]
             yield from zip(offsets, map(operator.sub, ends, offsets), strict=True)
@@ -102,8 +82,13 @@ class FileIndex:
         """The first release wrote none."""
         return self.codec != "none" and self.data_size > 0 and not self.seek_points
 
-    def described_file(self) -> FileIndex:
-        return self
+    def estimate_unreadable(self, damage: Damage) -> int:
+        """The bytes of content that cannot be inflated after this damage, judged by the part that can."""
+        if damage.kind != "compression" or damage is not self.damage[-1] or not self.seek_points:
+            return 0
+        points = [self.seek_points[number] for number in range(len(self.seek_points))]
+        inflated = sum(point.stored_end - point.first_bit // 8 for point in points)
+        return max(0, self.stored_size - inflated) * self.data_size // max(1, inflated)
 
     def seek_points_fit(self, file: File) -> bool:
         try:
@@ -113,11 +98,12 @@ class FileIndex:
             return False
         return self.seek_points[0].offset == 0
 
-    def seems_to_describe(self, file: File) -> bool:
-        return file.size == self.stored_size and fingerprint(file) == self.fingerprint
-
     def is_current(self, file: File) -> bool:
-        return self.seems_to_describe(file) and damage_crc(file, self.codec, self.damage) == self.damage_crc
+        """Judged by the file's size, by samples, and by the bytes that are marked as damaged."""
+        expected = self.fingerprint, self.damage_crc
+        return file.size == self.stored_size and expected == confirmed(
+            lambda: (fingerprint(file), damage_crc(file, self.codec, self.damage)), expected.__eq__, file.path
+        )
 
 
 def index_file(file: File, options: ScanOptions) -> FileIndex:
@@ -128,18 +114,13 @@ def index_file(file: File, options: ScanOptions) -> FileIndex:
             footers = file.read_each([scan.data_size - 4, scan.boundaries[1] - 4], 4)
             return int.from_bytes(b"".join(footers), "little")
 
-        scan = replace(scan, signature=_confirmed(file, signature, scan.signature))
+        scan = replace(scan, signature=_read_twice(file, signature, scan.signature))
     return index_of_scan(file, scan, options.verify)
 
 
-def _confirmed(file: File, measure: Callable[[], int], first: int | None = None) -> int:
-    """The first value that two readings give."""
-    seen = [measure() if first is None else first]
-    while (value := measure()) not in seen and len(seen) < MAX_SCANS:
-        seen.append(value)
-    if len(seen) > 1:
-        warn_of_passing_fault(file.path)
-    return value
+def _read_twice(file: File, measure: Callable[[], int], first: int | None = None) -> int:
+    """For a value that no checksum vouches for: the first that two readings give."""
+    return confirmed(measure, lambda _: False, file.path, first=first)
 
 
 def index_of_scan(file: File, scan: Scan, verified: bool) -> FileIndex:
@@ -149,14 +130,15 @@ def index_of_scan(file: File, scan: Scan, verified: bool) -> FileIndex:
         data_size=scan.data_size,
         codec=scan.codec,
         verified=verified,
-        fingerprint=_confirmed(file, lambda: fingerprint(file)),
+        fingerprint=_read_twice(file, lambda: fingerprint(file)),
         signature=scan.signature,
-        damage_crc=_confirmed(file, lambda: damage_crc(file, scan.codec, scan.damage)),
+        damage_crc=_read_twice(file, lambda: damage_crc(file, scan.codec, scan.damage)),
         stamp=0,
         boundaries=scan.boundaries,
         damage=scan.damage,
         seek_points=scan.seek_points,
         first_failed_member=scan.first_failed_member,
+        crcs=scan.crcs,
     )
 
 

@@ -7,20 +7,15 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from tfrecord.base.urls import without_secrets
 from tfrecord.errors import DamageError
 from tfrecord.format.framing import header_is_sound
 from tfrecord.index import binary, text
-from tfrecord.index.binary import BinaryIndex
-from tfrecord.index.binary_file import BinaryIndexFile
 from tfrecord.index.diagnosis import mismatch
-from tfrecord.index.entry import Entries, FileIndex
-from tfrecord.index.malformed import MalformedIndex
-from tfrecord.index.protocol import IndexFile
-from tfrecord.index.text_file import TextIndexFile
+from tfrecord.index.entry import FileIndex
+from tfrecord.index.table import IndexTable, MalformedIndex
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.members import has_a_header
-from tfrecord.scan.scanner import warn_of_passing_fault
+from tfrecord.scan.second_read import confirmed
 from tfrecord.storage import Storage, is_url
 from tfrecord.storage.files import File
 
@@ -29,69 +24,64 @@ if TYPE_CHECKING:
 
 MAX_JOINED = 64 << 10
 MAX_READ_WHOLE = 16 << 20  # a larger binary index is mapped, and its offsets are not checksummed
-MAX_READ_WHOLE_AMONG_MANY = 128 << 10  # of a larger one, the windows are read only when they are needed
+MAX_READ_WHOLE_AMONG_MANY = 128 << 10  # of a larger one, the CRCs and windows are read only when needed
 
 # An index is loaded to check all of it, to read a data set that has no other, or as one of many.
 Use = Literal["check", "alone", "among many"]
 
 
-def load(path: str, storage: Storage, data: str | None = None, use: Use = "check") -> IndexFile:
+def load(path: str, storage: Storage, data: str | None = None, use: Use = "check") -> IndexTable:
     """Reads either format. `data` is the file that errors name beside the index."""
-    problems: list[str] = []
-    while len(problems) < 2:  # the fault may lie on the way here
+
+    def table_or_problem() -> IndexTable | str:
         try:
-            index = _load(path, storage, use)
+            return _load(path, storage, use)
         except MalformedIndex as problem:
-            problems.append(str(problem))
-        else:
-            if problems:
-                warn_of_passing_fault(path)
-            return index
-    raise DamageError(mismatch(data or path, path, problems[-1]))
+            return str(problem)
+
+    loaded = confirmed(table_or_problem, lambda each: isinstance(each, IndexTable), path)
+    if isinstance(loaded, str):
+        raise DamageError(mismatch(data or path, path, loaded))
+    return loaded
 
 
-def _load(path: str, storage: Storage, use: Use) -> IndexFile:
+def _load(path: str, storage: Storage, use: Use) -> IndexTable:
     def read_anew(offset: int, size: int) -> bytes:
         with storage.open(path) as reopened:
             return reopened.read(offset, size)
 
     file = storage.open(path)
-    is_large = use != "check" and file.size > (
-        MAX_READ_WHOLE if use == "alone" else MAX_READ_WHOLE_AMONG_MANY
-    )
-    if is_large and (head := file.read(0, 1024)).startswith(binary.MAGIC):
+    max_read_whole = MAX_READ_WHOLE if use == "alone" else MAX_READ_WHOLE_AMONG_MANY
+    if (
+        use != "check"
+        and file.size > max_read_whole
+        and (head := file.read(0, 1024)).startswith(binary.MAGIC)
+    ):
         if use == "alone" and (mapped := file.map()):
-            return BinaryIndexFile(path, BinaryIndex(mapped.content, (file.read, file.size)), mapped)
-        image = file.read(0, binary.size_without_windows(head, file.size))
-        index = BinaryIndex(image, (file.read if use == "alone" else read_anew, file.size))
-        index.check_offsets()
-        return BinaryIndexFile(path, index)
+            table = binary.parse(path, mapped.content, (file.read, file.size), mapped=True)
+            table.mapped = mapped
+            return table
+        image = file.read(0, binary.size_needed_at_once(head, file.size))
+        return binary.parse(path, image, (file.read if use == "alone" else read_anew, file.size))
     with file:
         if holds_records(file):
             raise MalformedIndex("is a TFRecord file, not an index: are the arguments swapped?")
         return parse(path, file.read(0, file.size))
 
 
-def parse(path: str, content: bytes) -> IndexFile:
-    if not content or not binary.MAGIC.startswith(content[:8]):
-        return TextIndexFile(path, text.parse(content))
-    index = BinaryIndex(content)
-    index.check_offsets()
-    return BinaryIndexFile(path, index)
+def parse(path: str, content: bytes) -> IndexTable:
+    is_binary = content and binary.MAGIC.startswith(content[:8])
+    return binary.parse(path, content) if is_binary else text.parse(path, content)
 
 
-def encode(entries: Sequence[Entries], format: str, data: list[str], path: str) -> Iterable[Buffer]:
+def encode(files: Sequence[FileIndex], format: str, data: list[str], path: str) -> Iterable[Buffer]:
     """An index file in pieces. `data` and `path` are the absolute paths of the data and of the index."""
-    files = [file for each in entries if (file := each.described_file())]
     if format == "binary":
-        if len(files) < len(entries):
-            raise ValueError("a text index does not say which data it describes; use build_index on the data")
         return _encode_binary(files, data, path)
-    if len(entries) > 1:
+    if len(files) > 1:
         raise ValueError("a DALI text index describes one file; build an index for each")
-    for file in files:
-        refuse_text_for(file.path, file.codec)
-    return text.encode(entries[0].intact_entries())
+    refuse_text_for(files[0].path, files[0].codec)
+    return text.encode(files[0].intact_entries())
 
 
 def holds_records(file: File) -> bool:
@@ -119,7 +109,6 @@ def _encode_binary(files: Sequence[FileIndex], data: list[str], path: str) -> It
 
 def refuse_text_for(data: str, codec: str) -> None:
     if codec != "none":
-        data = without_secrets(data)
         raise ValueError(
             f"{data} is {codec}-compressed, and DALI's own reader, which a text index is for, cannot read "
             f"that. Use the binary format, or make a plain copy: `tfrecord repair {shlex.quote(data)} COPY`"
@@ -133,7 +122,6 @@ def refuse_to_overwrite_data(path: str, data: Iterable[str], storage: Storage) -
     except OSError:
         return
     if is_data or any(storage.same_file(path, each) for each in data):
-        path = without_secrets(path)
         raise ValueError(f"{path} is a data file, and an index would overwrite it; choose another name")
 
 

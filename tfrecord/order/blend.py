@@ -7,8 +7,10 @@ left whenever the left side's due, its share of the positions so far, passes a w
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,18 +20,37 @@ from tfrecord.base.arrays import Integers
 from tfrecord.order.source import Blend, Ingredient
 
 MAX_DENOMINATOR = 10**9
+# The common denominator of a few hundred uneven shares. Past it, they are rounded to 18 digits. Stored states
+# of mixes up to it depend on their exact shares.
+MAX_COMMON = 10**4299
 MIN_SCALE = 1 << 24
 
 
-def as_shares(name: str, given: Iterable[float]) -> list[Fraction]:
-    """Exact fractions that sum to one."""
+def as_shares(name: str, given: Iterable[float], relative: bool = False) -> list[Fraction]:
+    """Exact fractions that sum to one. Unless the numbers are `relative`, they must do that already."""
     if not isinstance(given, Iterable):
-        raise TypeError(f"{name} must be a list that sums to 1, such as [0.9, 0.1], not {given!r}")
+        raise TypeError(f"{name} must be a list of numbers, such as [0.9, 0.1], not {given!r}")
     numbers = [float(each) for each in given]
-    if not all(each >= 0 for each in numbers) or not math.isclose(sum(numbers), 1, abs_tol=1e-6):
-        raise ValueError(f"{name} must be 0 or more and sum to 1, but {numbers} sum to {sum(numbers):.9g}")
-    shares = [Fraction(each).limit_denominator(MAX_DENOMINATOR) for each in numbers]
-    return [share / sum(shares) for share in shares]
+    total, shown = sum(numbers), reprlib.repr(numbers)
+    if relative and not (all(each >= 0 for each in numbers) and 0 < total < math.inf):
+        raise ValueError(f"{name} must be finite, 0 or more and not all 0, but are {shown}")
+    if not all(each >= 0 for each in numbers) or not math.isclose(total, 1, abs_tol=1e-6):
+        if not relative:
+            raise ValueError(f"{name} must be 0 or more and sum to 1, but {shown} sum to {total:.9g}")
+        numbers = [each / total for each in numbers]
+    counts = _as_counts((Fraction(each).limit_denominator(MAX_DENOMINATOR) for each in numbers), MAX_COMMON)
+    counts = counts or [math.ceil(each * MAX_DENOMINATOR**2) for each in numbers]
+    whole = sum(counts)
+    return [Fraction(count, whole) for count in counts]
+
+
+def _as_counts(shares: Iterable[Fraction], limit: float = math.inf) -> list[int] | None:
+    """The numerators over a common denominator, or None if that is above the limit."""
+    fractions, common = list(shares), 1
+    for share in fractions:
+        if (common := math.lcm(common, share.denominator)) > limit:
+            return None
+    return [share.numerator * (common // share.denominator) for share in fractions]
 
 
 def record_count(part: Blend | Ingredient) -> int:
@@ -39,7 +60,8 @@ def record_count(part: Blend | Ingredient) -> int:
 def in_turn(parts: Sequence[Blend | Ingredient]) -> Blend:
     """An epoch of each part."""
     lengths = [part.length if isinstance(part, Blend) else len(part.ids) for part in parts]
-    return Blend(tuple(parts), tuple(Fraction(each, sum(lengths)) for each in lengths), sum(lengths), True)
+    total = sum(lengths)
+    return Blend(tuple(parts), tuple(Fraction(each, total) for each in lengths), total, True)
 
 
 class EvenFork:
@@ -59,10 +81,10 @@ class EvenFork:
         return int(self._left_before(position, 0))
 
     def goes_left(self, begin: int, end: int) -> NDArray[np.bool_]:
-        fits = self._whole * (end - begin + 4) < 1 << 62
-        counts = self._left_before(
-            begin, np.arange(end - begin + 1, dtype=np.int64 if fits else object), False
-        )
+        if self._whole * (end - begin + 4) < 1 << 62:
+            counts = self._left_before(begin, np.arange(end - begin + 1), False)
+        else:
+            counts = self._estimate_left_before(begin, end - begin + 1)
         return np.asarray(counts[1:] != counts[:-1], bool)
 
     def _left_before(self, begin: int, steps: Any, from_zero: bool = True) -> Any:
@@ -70,6 +92,20 @@ class EvenFork:
         offset = top - abs((begin * self._slope % (2 * top) + steps * self._slope) % (2 * top) - top)
         before, rest = divmod(begin * self._left, self._whole)
         return (rest + steps * self._left + offset) // self._whole + (before if from_zero else 0)
+
+    def _estimate_left_before(self, begin: int, count: int) -> Integers:
+        """The same counts where int64 would overflow: in floats, and exactly where those leave a doubt."""
+        whole, top, steps = self._whole, self._whole - 1, np.arange(count)
+        phase = (begin * self._slope % (2 * top) / top + steps * (self._slope / top)) % 2
+        due = (
+            begin * self._left % whole / whole
+            + steps * (self._left / whole)
+            + (1 - abs(phase - 1)) * (top / whole)
+        )
+        counts: Integers = due.astype(np.int64)
+        for step in np.flatnonzero(abs(due - due.round()) < 1e-13 * (count + 10)).tolist():
+            counts[step] = self._left_before(begin, step, False)
+        return counts
 
 
 class TurnFork:
@@ -105,17 +141,22 @@ class Forks:
         cls, sides: Sequence[Forks], shares: Sequence[Fraction], period: int | None, depth: int = 0
     ) -> Forks:
         """With a `period`, the sides take turns within it."""
-        if len(sides) == 1:
-            return sides[0]
-        half = len(sides) // 2
-        left, whole = sum(shares[:half], Fraction(0)), sum(shares, Fraction(0))
-        fork = (
-            TurnFork(int(left * period), int(whole * period))
-            if period
-            else EvenFork(left / (whole or 1), depth)
-        )
-        halves = slice(half), slice(half, None)
-        return cls(fork, *(cls.over(sides[each], shares[each], period, depth + 1) for each in halves))
+        counts = _as_counts(shares) or []
+        before = [0, *accumulate(counts)]
+
+        def join(first: int, last: int, depth: int) -> Forks:
+            if last - first == 1:
+                return sides[first]
+            middle = (first + last) // 2
+            left, whole = before[middle] - before[first], before[last] - before[first]
+            fork = (
+                TurnFork(left * period // before[-1], whole * period // before[-1])
+                if period
+                else EvenFork(Fraction(left, whole or 1), depth)
+            )
+            return cls(fork, join(first, middle, depth + 1), join(middle, last, depth + 1))
+
+        return join(0, len(sides), depth)
 
     def draws(self, begin: int, end: int) -> list[range]:
         """For each source, which of its own draws fall on these positions."""

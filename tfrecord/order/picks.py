@@ -1,4 +1,4 @@
-"""Ways to pick some of a reader's ids. Each maps a position among the picked to an id."""
+"""Ways to pick some of a view's ids. Each maps a position among the picked to an id."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord import _native
-from tfrecord.base.arrays import Integers, are_among
+from tfrecord.base.arrays import Integers, are_among, offsets_of
+
+_BITS_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 class Picks(ABC):
@@ -102,7 +105,50 @@ class SubsetPicks(Picks):
         return self._arguments
 
 
-def picks_of(state: range | Integers | tuple[int, int, int, bool]) -> Picks:
+class MaskPicks(Picks):
+    """The ids whose bits are set. With the ranks that find the nth of them, it takes 1.125 bits an id."""
+
+    ascends = True
+    BLOCK_WORDS = 8  # for each rank; see csrc/python/bind_ids.cpp
+
+    @classmethod
+    def allocate(cls, ids: int) -> NDArray[np.uint64]:
+        return np.zeros(-(-ids // (64 * cls.BLOCK_WORDS)) * cls.BLOCK_WORDS, np.uint64)
+
+    def __init__(self, words: NDArray[np.uint64]) -> None:
+        self._words = words
+        blocks = words.view(np.uint8).reshape(-1, 8 * self.BLOCK_WORDS)
+        self._ranks = offsets_of(_BITS_IN_BYTE[blocks].sum(axis=1, dtype=np.int64))
+
+    def __len__(self) -> int:
+        return int(self._ranks[-1])
+
+    def __call__(self, positions: Integers) -> Integers:
+        ids = positions.astype(np.int64)
+        _native.find_set_bits(ids, self._words, self._ranks)
+        return ids
+
+    def state(self) -> bytes:
+        return self._words.tobytes()
+
+    def identity(self) -> str:
+        return hashlib.blake2b(self._words.data, person=b"mask").hexdigest()
+
+
+def picks_of(state: range | Integers | tuple[int, int, int, bool] | bytes) -> Picks:
     if isinstance(state, tuple):
         return SubsetPicks(*state)
+    if isinstance(state, bytes):
+        return MaskPicks(np.frombuffer(state, np.uint64))
     return RangePicks(state) if isinstance(state, range) else ListedPicks(state)
+
+
+def compose(inner: Picks, outer: Picks) -> Picks | None:
+    """What `outer` picks among the picks of `inner`, unless that would take an array that neither has."""
+    if type(inner) is type(outer) is RangePicks:
+        first, picked = inner.state(), outer.state()
+        start, step = first.start + picked.start * first.step, first.step * picked.step
+        return RangePicks(range(start, start + len(picked) * step, step))
+    if isinstance(inner, ListedPicks) or isinstance(outer, ListedPicks):
+        return ListedPicks(inner(outer(np.arange(len(outer)))))
+    return None

@@ -1,1 +1,1 @@
-"""Ids to checked records: gathering, second reads and stand-ins."""
+"""Ids to checked batches. A `View` gives addresses, a `RecordTable` places, and a `Reader` the records."""

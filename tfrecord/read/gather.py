@@ -13,9 +13,8 @@ from tfrecord.base.buffers import Allocate, fresh
 from tfrecord.base.machine import usable_memory
 from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.format.records import Bypass, Code, Records
-from tfrecord.index.catalog import Catalog
-from tfrecord.index.checks import FileChecks
 from tfrecord.read.indirect import IndirectFiles
+from tfrecord.read.table import RecordTable
 from tfrecord.storage.local import with_path
 from tfrecord.storage.open_files import descriptor_budget
 
@@ -27,32 +26,34 @@ MAX_STATS = 16  # of a loader's batch; see `changed_files` in csrc/local_files.c
 class Gatherer:
     """Reads records for any number of threads of one process, with a bounded number of files open."""
 
-    def __init__(self, catalog: Catalog, checks: FileChecks, threads: int, for_epochs: bool) -> None:
-        self._catalog, self._checks = catalog, checks
+    def __init__(self, table: RecordTable, threads: int, for_epochs: bool) -> None:
+        self._table = table
         max_resident = min(usable_memory() // 8, MAX_RESIDENT) if for_epochs else BY_ID_RESIDENT
         self._local = _native.LocalFiles(
-            catalog.direct_paths(),
-            checks.stamps,
-            int(catalog.data_sizes[catalog.is_direct].sum()),
+            table.direct_paths,
+            table.stamps,
+            int(table.data_sizes[table.is_direct].sum()),
             0 if os.environ.get("TFRECORD_MMAP") == "0" else max_resident,
             descriptor_budget(),
-            MAX_STATS if for_epochs else len(catalog.paths),
+            MAX_STATS if for_epochs else len(table.paths),
         )
-        self._indirect = IndirectFiles(catalog, checks, threads)
+        self._indirect = None if table.all_direct else IndirectFiles(table, threads)
 
     def rest(self) -> None:
         """Closes every descriptor, but keeps the maps for the next epoch."""
         self._local.rest()
-        self._indirect.close()
+        if self._indirect:
+            self._indirect.close()
 
     def close(self) -> None:
         self._local.close()
-        self._indirect.close()
+        if self._indirect:
+            self._indirect.close()
 
     def prepare(self, addresses: Callable[[], Integers]) -> None:
         """Starts bringing local records in from the disk, if they seem not to be in memory."""
         if not self._local.seems_cached():
-            self._local.prepare(*self._catalog.locate(np.sort(addresses()))[:3])
+            self._local.prepare(*self._table.locate(np.sort(addresses()))[:3])
 
     def gather(
         self,
@@ -62,17 +63,17 @@ class Gatherer:
         bypass: Bypass | None = None,
         prepared: bool = False,
     ) -> Records:
-        """With `check`, the status covers both CRCs. A bypass is only for a catalog of local plain files."""
-        self._checks.check_empty_files()
-        files, offsets, sizes, starts, total, status = self._catalog.locate(addresses)
+        """With `check`, the status covers both CRCs. A bypass is only for a table of local plain files."""
+        self._table.check_empty_files()
+        files, offsets, sizes, starts, total, status = self._table.locate(addresses)
         if np.count_nonzero(status):
             sizes[status != Code.OK] = FRAMING_SIZE
         records = Records(
             allocate(total), starts, sizes, status, addresses, np.ones(len(addresses), bool), bypass
         )
         self._read_local(records, files, offsets, check, prepared)
-        if not self._catalog.all_direct:
-            rows = np.flatnonzero(~self._catalog.is_direct[files] & (status == Code.OK))
+        if self._indirect:
+            rows = np.flatnonzero(~self._table.is_direct[files] & (status == Code.OK))
             rows = rows[addresses[rows].argsort(kind="stable")]
             some = records.take(rows)
             self._indirect.read(some, files[rows], offsets[rows])
@@ -93,9 +94,9 @@ class Gatherer:
                     files, offsets, *framed, check, records.bypass, attempt == 2, prepared
                 )
             except OSError as error:
-                raise with_path(self._catalog.paths[error.filename], error) from None
+                raise with_path(self._table.paths[error.filename], error) from None
             if not changed:
                 return
-            self._checks.check_each(changed)
+            self._table.check_each(changed)
             if attempt < 2:
                 records.status[:] = located

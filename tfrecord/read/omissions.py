@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,10 +11,16 @@ from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Integers, distinct
 from tfrecord.base.messages import log_event
+from tfrecord.base.process import PerProcess
 from tfrecord.errors import Damage, DamageError
 
-Region = tuple[Damage, Integers]  # with the ids that lie in it, in rising order
 RegionKey = tuple[str, int, bool]
+
+
+class Region(NamedTuple):
+    damage: Damage
+    ids: Integers  # that lie in it, in rising order
+    lost: int = 1  # records; an estimate if the index was built after the damage, and so has one id for it
 
 
 class SortedIds(NamedTuple):
@@ -31,7 +36,7 @@ class Omissions:
     """The ids that are excluded or known to be damaged, and the policy for further damage."""
 
     def __init__(
-        self, skip: bool, max_damaged: int, excluded: Integers, regions: Iterable[Region] = ()
+        self, skip: bool, max_damaged: int, excluded: Integers, regions: Iterable[tuple[Any, ...]] = ()
     ) -> None:
         self._skip, self._max_damaged = skip, max_damaged
         self._excluded = SortedIds(excluded, np.broadcast_to(np.int64(-1), len(excluded)))
@@ -39,9 +44,10 @@ class Omissions:
         self._numbers: dict[RegionKey, int] = {}
         # Each is less than half as long as the one before, so adding an id takes logarithmic time.
         self._damaged: tuple[SortedIds, ...] = ()
-        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
-        for damage, ids in regions:
-            self._add(damage, ids)
+        self._lost = 0
+        self._lock = PerProcess[threading.Lock]()  # a fork may copy one that is held
+        for region in regions:
+            self._add(Region(*region))
 
     def state(self) -> dict[str, Any]:
         """The arguments that make this again."""
@@ -49,21 +55,25 @@ class Omissions:
             "skip": self._skip,
             "max_damaged": self._max_damaged,
             "excluded": self._excluded.ids,
-            "regions": list(self._regions),
+            "regions": list(map(tuple, list(self._regions))),
         }
 
     def __bool__(self) -> bool:
         return bool(self._damaged) or len(self._excluded.ids) > 0
 
     @property
+    def are_possible(self) -> bool:
+        return self._skip or bool(self)
+
+    @property
     def damage(self) -> list[Damage]:
-        return [damage for damage, _ in list(self._regions)]
+        return [region.damage for region in list(self._regions)]
 
     def damage_to(self, record_id: int) -> Damage | None:
         for run in self._damaged:
             (position,), (found,) = run.positions_of(np.array([record_id]))
             if found:
-                return self._regions[int(run.regions[position])][0]
+                return self._regions[int(run.regions[position])].damage
         return None
 
     def among(self, ids: Integers) -> NDArray[np.bool_]:
@@ -71,38 +81,40 @@ class Omissions:
 
     def record_damage(self, found: Iterable[Region]) -> None:
         """Raises, or notes that the ids in each region are to be skipped."""
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            for damage, ids in found:
-                if len(ids) == 0 or not _among(ids, [self._excluded]).all():
-                    self._record(damage, ids)
+        with self._lock.get(threading.Lock):
+            for region in found:
+                excluded = int(np.count_nonzero(_among(region.ids, [self._excluded])))
+                if len(region.ids) == 0 or excluded < len(region.ids):
+                    self._record(region._replace(lost=region.lost - excluded))
 
-    def _record(self, damage: Damage, ids: Integers) -> None:
+    def _record(self, region: Region) -> None:
+        damage, _, lost = region
         if not self._skip or damage.kind == "index_mismatch":
             raise DamageError(damage)
-        is_new = _key_of(damage) not in self._numbers
-        if is_new and len(self._regions) >= self._max_damaged:
+        number = self._numbers.get(_key_of(damage))
+        extent = "" if lost == 1 else f" ({'about ' * (len(region.ids) <= 1)}{lost} records lie there)"
+        if self._lost + lost - (0 if number is None else self._regions[number].lost) > self._max_damaged:
             error = DamageError(
-                f"more than max_damaged={self._max_damaged} records are damaged; now {damage}"
+                f"more than max_damaged={self._max_damaged} records are damaged; now {damage}{extent}"
             )
             error.damage = damage
             raise error
-        self._add(damage, ids)
-        if is_new:
-            log_event(
-                f"skipping {damage}" + (f" ({len(ids)} indexed records lie there)" if len(ids) > 1 else "")
-            )
+        self._add(region)
+        if number is None:
+            log_event(f"skipping {damage}{extent}")
 
-    def _add(self, damage: Damage, ids: Integers) -> None:
-        number = self._numbers.get(_key_of(damage), len(self._regions))
+    def _add(self, region: Region) -> None:
+        ids, number = region.ids, self._numbers.setdefault(_key_of(region.damage), len(self._regions))
         if number == len(self._regions):
-            self._regions.append((damage, ids))
-            self._numbers[_key_of(damage)] = number
+            self._regions.append(region)
+            self._lost += region.lost
         else:  # its first record failed alone, or the file is listed twice
-            known, known_ids = self._regions[number]
-            self._regions[number] = (
-                max(known, damage, key=lambda each: each.end),
-                distinct(np.concatenate([known_ids, ids])),
+            known = self._regions[number]
+            damage = max(known.damage, region.damage, key=lambda each: each.end)
+            self._regions[number] = Region(
+                damage, distinct(np.concatenate([known.ids, ids])), max(known.lost, region.lost)
             )
+            self._lost += max(0, region.lost - known.lost)
         runs, run = list(self._damaged), SortedIds(ids, np.full(len(ids), number))
         while runs and len(runs[-1].ids) <= 2 * len(run.ids):
             joined = SortedIds(*map(np.concatenate, zip(runs.pop(), run, strict=True)))

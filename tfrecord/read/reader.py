@@ -1,112 +1,313 @@
-"""What a `Dataset` is inside, and what a `Loader` needs of one."""
+"""The one way to read a record by id: gather, decode, and settle the rows that fail.
+
+A row that fails is read again and decoded by the CPU, so errors are the same on every device. If it then
+passes, it is used. Otherwise it is diagnosed, and raised or skipped.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tfrecord.base.arrays import Integers
-from tfrecord.decode.cpu import CpuDecoder
-from tfrecord.decode.decoder import Decoder
-from tfrecord.decode.variants import joined_specs
-from tfrecord.errors import Damage, TFRecordError
-from tfrecord.format.records import Records
-from tfrecord.order.source import Blend, Layout
-from tfrecord.read.backing import Backing
-from tfrecord.read.fetch import Fetcher
-from tfrecord.schema.spec import Features
+from tfrecord import _native
+from tfrecord.base.arrays import Integers, are_among, group_rows
+from tfrecord.base.buffers import Allocate, BufferPool
+from tfrecord.base.messages import place, printable
+from tfrecord.decode.decoder import Batch, Decoder
+from tfrecord.decode.explain import explain
+from tfrecord.errors import Damage, DamageError, FeatureError, TFRecordError
+from tfrecord.format.framing import FRAMING_SIZE
+from tfrecord.format.records import Code, Records
+from tfrecord.read.file_sets import FileSets
+from tfrecord.read.gather import Gatherer
+from tfrecord.read.table import Place, RecordTable
+from tfrecord.scan import findings
+from tfrecord.scan.second_read import confirmed
+from tfrecord.schema.stand_ins import mark_stand_ins
+from tfrecord.schema.table import Table
+
+Attempt = tuple[Records, Batch]  # rows that were decoded ahead of time, and what the decoder gave
 
 
-class Reader(ABC):
-    """Records by id, from 0 up to its length. A set of files is one; selections and mixes wrap others."""
+class Fetched(NamedTuple):
+    batch: Batch
+    records: int  # the rows that are no stand-ins
 
-    features: Features | None
-    digest: str  # the same for two readers only if each id means the same record in both
-    has_weights = False  # so it has a blend
-    keeps_ids = False  # each id is its own address
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+class Reader:
+    """For the threads of one process."""
 
-    @abstractmethod
-    def backing(self) -> Backing: ...
+    def __init__(
+        self,
+        files: FileSets,
+        addresses: Callable[[Integers], Integers],
+        length: int,
+        decoder: Decoder,
+        threads: int,
+        for_epochs: bool,
+    ) -> None:
+        """`addresses` gives those of the view's `length` ids."""
+        self._files, self._addresses, self._length = files, addresses, length
+        self.table, self.decoder = files.table(), decoder
+        self.gatherer = Gatherer(self.table, threads, for_epochs)
+        self.window_buffers = BufferPool(3)  # for the last, the current and the next, from epoch to epoch
+        self._watched = {number for number, each in enumerate(files.sets) if each.key_watch}
+        self._first_spare = 0  # every id before this one is omitted
+        import os  # OLD NAME
 
-    @abstractmethod
-    def addresses(self, ids: Integers) -> Integers:
-        """Where these records are among those of the backing."""
+        self.catalog, self.process = self.table, os.getpid()  # OLD NAME
 
-    def opened_ids(self, ids: Integers) -> Integers:
-        """What these records are called in the data set that the user opened."""
-        return ids
+    def close(self) -> None:
+        self.gatherer.close()
 
-    @abstractmethod
-    def layout(self) -> Layout: ...
+    def place_of(self, record_id: int) -> Place:
+        return self.table.place_of(self._address_of(record_id))
 
-    def blend(self) -> Blend | None:
-        """None if an epoch simply has each record once."""
-        return None
+    def describe(self, record_id: int) -> str:
+        position, record, offset, _ = self.place_of(record_id)
+        return printable(place(self.table.paths[position], record, offset))
 
-    @abstractmethod
-    def state(self) -> dict[str, Any]:
-        """Plain values and public classes only, since users store it."""
+    def sizes(self, ids: Integers) -> Integers:
+        """What the records take in a buffer."""
+        places = self.table.locate(self._addresses(ids))
+        return np.diff(places.starts, append=places.total)
 
-    @property
-    @abstractmethod
-    def damage(self) -> list[Damage]:
-        """What this process has skipped so far."""
+    def wanted(self, ids: Integers) -> Integers:
+        """Those that are not known to be omitted."""
+        return ids[~self._omitted(ids)] if self._files.has_omissions() else ids
 
-    @property
-    @abstractmethod
-    def file_count(self) -> int: ...
+    def fetch(self, ids: Integers, size: int | None, spares: Iterable[Integers] | None = None) -> Fetched:
+        """A batch of these ids, without the omitted ones.
 
-    def specs(self, names: Iterable[str] | None = None) -> Features | None:
-        """What a decoder compiles for these outputs, or for all. In a mix, sources may differ in that."""
-        if self.features is None:
-            return None
-        backing, names = self.backing(), list(self.features if names is None else names)
-        own = [{name: (each.features or {})[name] for name in names} for each in backing.sets]
-        return joined_specs(own, lambda ids: backing.set_numbers(self.addresses(ids)))
+        With a `size`, stand-ins replace those, and fill the batch up. The batch's first intact record stands
+        in. If it has none, then the first intact one of `spares` does, or by default of the whole view.
+        """
+        return self.finish(self.gather(self.wanted(ids)), ids, size, spares=spares)
 
-    def fetcher(self, decoder: Decoder | None = None, threads: int = 1, for_epochs: bool = False) -> Fetcher:
-        """Reads by id for the threads of this process, with open files of its own."""
-        return Fetcher(
-            self.backing(),
-            self.addresses,
-            len(self),
-            decoder or CpuDecoder(self.specs()),
-            threads,
-            for_epochs,
+    def fetch_one(self, record_id: int) -> Batch:
+        """A batch of this record alone. If it is omitted, that is an error for which `is_omission` holds."""
+        batch, records = self.fetch(np.array([record_id]), None)
+        if records:
+            return batch
+        opened, first = self._files.set_of(address := self._address_of(record_id))
+        damage = opened.omissions.damage_to(address - first)
+        excluded = f"id {record_id} ({self.describe(record_id)}) is excluded from this Dataset"
+        error = DamageError(damage) if damage else TFRecordError(excluded)
+        vars(error)["omitted"] = True
+        raise error
+
+    def prepare(self, ids: Integers) -> None:
+        self.gatherer.prepare(lambda: self._addresses(self.wanted(ids)))
+
+    def gather(self, ids: Integers, prepared: bool = False, allocate: Allocate | None = None) -> Records:
+        """For the decoder, in a buffer that it gives."""
+        decoder = self.decoder
+        bypass = decoder.bypass(len(ids)) if self.table.all_direct else None
+        records = self.gatherer.gather(
+            self._addresses(ids), allocate or decoder.allocate, not decoder.checks_crcs, bypass, prepared
         )
+        records.ids = ids
+        return records
 
-    @property
-    def mean_size(self) -> float:
-        """Of a framed record in the files."""
-        catalog = self.backing().catalog
-        return int(catalog.data_sizes.sum()) / max(1, len(catalog))
+    def gather_unchecked(self, ids: Integers, allocate: Allocate) -> Records:
+        """For a later batch. The rows are in this order, but the buffer is in that of the storage."""
+        addresses = self._addresses(ids)
+        return self._gather_rearranged(ids, addresses, addresses.argsort(kind="stable"), allocate)
 
-    def first_records(self, count: int) -> Records | None:
-        """A sample that is cheap to reach in any storage. An error is left for the loop to raise."""
-        try:
-            with closing(self.fetcher()) as fetcher:
-                return fetcher.gather(np.arange(min(count, len(self))))
-        except (OSError, TFRecordError):
+    def gather_scattered(self, ids: Integers, allocate: Allocate) -> Records:
+        """Like `gather_unchecked`, but sorts by the top 16 bits only, which is ten times cheaper."""
+        addresses = self._addresses(ids)
+        leading_bits = (addresses >> max(0, len(self.table).bit_length() - 16)).astype(np.uint16)
+        return self._gather_rearranged(ids, addresses, leading_bits.argsort(kind="stable"), allocate)
+
+    def finish(
+        self,
+        gathered: Records,
+        ids: Integers,
+        size: int | None,
+        attempt: Attempt | None = None,
+        spares: Iterable[Integers] | None = None,
+    ) -> Fetched:
+        """The rest of `fetch`, for `gathered`, which holds those of `ids` that were wanted, in order."""
+        records, batch = self.decode(gathered, ids, size, attempt, spares)
+        count = int(np.count_nonzero(records.mask))
+        return Fetched(batch if count == len(records.mask) else mark_stand_ins(batch, records.mask), count)
+
+    def decode(
+        self,
+        gathered: Records,
+        ids: Integers,
+        size: int | None,
+        attempt: Attempt | None = None,
+        spares: Iterable[Integers] | None = None,
+    ) -> Attempt:
+        """Like `finish`, but gives the batch's records with it."""
+        mended: set[int] = set()
+        spare_records = None
+        while True:
+            if attempt:
+                (records, batch), attempt = attempt, None
+            elif (arranged := self.arranged(gathered, ids, size)) is not None:
+                records, batch = arranged, self.decoder.decode(arranged)
+            else:
+                spare_records = spare_records or self._gather_spares(spares)
+                gathered, ids = next(spare_records), ids[:0]
+                continue
+            if batch is not None:
+                if self._watched:
+                    self._watch_keys(records)
+                return records, batch
+            rows = np.flatnonzero(records.status != Code.OK)
+            row_of_each_id = dict(zip(records.ids[rows].tolist(), rows[:, None], strict=True))
+            for row in row_of_each_id.values():
+                self._settle(gathered, records.take(row), mended)
+
+    def arranged(self, gathered: Records, ids: Integers, size: int | None) -> Records | None:
+        """The rows to decode. The first intact record stands in, since it has been read; None if none is."""
+        complete = size is None or len(gathered) == len(ids) == size
+        if complete and not self._files.has_omissions():
+            return gathered
+        intact = np.flatnonzero(~self._omitted(gathered.ids))
+        if complete and len(intact) == len(gathered):
+            return gathered
+        if size is None:
+            return gathered.take(intact)
+        if len(intact) == 0:
             return None
+        real = np.zeros(size, bool)
+        real[: len(ids)] = are_among(ids, gathered.ids[intact])
+        rows = np.full(size, intact[0])
+        rows[real] = intact[: np.count_nonzero(real)]
+        records = gathered.take(rows)
+        records.mask = real
+        return records
 
-    def layout_by_address(self) -> Layout:
-        """The layout of any reader, in memory that grows with its length."""
-        catalog = self.backing().catalog
-        addresses = self.addresses(np.arange(len(self)))
-        order = addresses.argsort(kind="stable")
-        records = np.diff(np.searchsorted(addresses[order], catalog.first_ids))
-        return thinned(
-            Layout(catalog.entries["records"], catalog.data_sizes, catalog.entries["codec"]), records
-        )._replace(ids=order.take)
+    def end_epoch(self) -> None:
+        """Raises if a key has not been seen in a whole epoch, and a search finds it in no record."""
+        for number in sorted(self._watched):
+            self._files.sets[number].key_watch.end_epoch(partial(self._gather_in_set, number))
+
+    def _gather_rearranged(
+        self, ids: Integers, addresses: Integers, order: Integers, allocate: Allocate
+    ) -> Records:
+        records = self.gatherer.gather(addresses[order], allocate, False)
+        for column in records.starts, records.sizes, records.status:
+            column[order] = column.copy()
+        records.ids = ids
+        return records
+
+    def _address_of(self, record_id: int) -> int:
+        return int(self._addresses(np.array([record_id]))[0])
+
+    def _omitted(self, ids: Integers) -> NDArray[np.bool_]:
+        return self._files.omitted(self._addresses(ids))
+
+    def _gather_spares(self, spares: Iterable[Integers] | None) -> Iterator[Records]:
+        """The first record that is not omitted, and another whenever that turns out to be damaged."""
+        for ids in self._own_spares() if spares is None else spares:
+            while len(ids := self.wanted(ids)):
+                yield self.gather(ids[:1])
+        raise TFRecordError("every record is damaged or excluded, so none can stand in")
+
+    def _own_spares(self) -> Iterator[Integers]:
+        first, count = self._first_spare, 1
+        while first < self._length:
+            ids = self.wanted(np.arange(first, min(first + count, self._length)))
+            self._first_spare = int(ids[0]) if len(ids) else first
+            yield ids
+            first, count = first + count, min(2 * count, 1 << 20)
+
+    def _settle(self, gathered: Records, failed: Records, mended: set[int]) -> None:
+        """Reads the one `failed` record again. Then its rows are mended, or it is skipped, or it raises."""
+        record_id = int(failed.ids[0])
+        address = np.array([self._address_of(record_id)])
+        if self._files.omitted(address)[0]:
+            return  # with the rest of its region
+        opened, first = self._files.set_of(int(address[0]))
+
+        def read() -> Records:
+            records = self.gatherer.gather(address)
+            opened.decoder.decode(records)
+            return records
+
+        again = confirmed(read, _is_sound, self.describe(record_id), first=failed, summary=_summarize)
+        if not _is_sound(again):
+            damage = _diagnose(again, self.table, opened.decoder.plan.table)
+            region = self.table.region_of(int(address[0]), damage)
+            opened.omissions.record_damage([region._replace(ids=region.ids - first)])
+            return
+        if record_id in mended or failed.sizes[0] != again.sizes[0]:
+            raise TFRecordError(
+                f"{self.describe(record_id)} is intact, yet failed its checks twice on the way to the "
+                "batch: suspect this machine's memory, storage or GPU"
+            )
+        mended.add(record_id)
+        rows = np.flatnonzero(gathered.ids == record_id)
+        for row in rows.tolist():
+            gathered.framed(row)[:] = again.framed(0)
+        gathered.status[rows] = Code.OK
+
+    def _watch_keys(self, records: Records) -> None:
+        files, addresses = self._files, self._addresses(records.ids)
+        groups = (
+            group_rows(files.numbers_of(addresses)) if len(files.sets) > 1 else [(0, np.arange(len(records)))]
+        )
+        for number, rows in groups:
+            if number in self._watched:
+                watch, own = files.sets[number].key_watch, addresses[rows] - files.first_addresses[number]
+                watch.look(records, rows, own, partial(self._gather_in_set, number))
+                if not watch:
+                    self._watched = self._watched - {number}
+
+    def _gather_in_set(self, number: int, addresses: Integers) -> Records:
+        return self.gatherer.gather(addresses + self._files.first_addresses[number])
 
 
-def thinned(layout: Layout, records: Integers) -> Layout:
-    """With so many of each file's records."""
-    return Layout(records, layout.sizes // np.maximum(layout.records, 1) * records, layout.compressed)
+def is_omission(error: Exception) -> bool:
+    return "omitted" in vars(error)
+
+
+def _is_sound(record: Records) -> bool:
+    return bool(record.status[0] == Code.OK)
+
+
+def _summarize(failed: Records) -> object:
+    """Two reads agree if they gave the same bytes. A row whose framing failed may hold anything."""
+    code = Code(int(failed.status[0]) & 0xFF)
+    return code if code < Code.DATA_CRC or code == Code.TOO_LARGE else hex(_native.crc32c(failed.framed(0)))
+
+
+def _diagnose(failed: Records, table: RecordTable, specs: Table) -> Damage:
+    """For the one record in `failed`. Anything but damage raises at once, and is never skipped."""
+    status, where = int(failed.status[0]), table.place_of(int(failed.ids[0]))
+    position, record, offset, size = where
+    path, code, codec = table.paths[position], Code(status & 0xFF), table.codec_of(position)
+    subject = printable(place(path, record, offset))
+
+    if code == Code.DATA_CRC:
+        return findings.with_unit(
+            findings.data_crc_damage(path, record, offset, failed.framed(0).data), codec
+        )
+    if code == Code.BAD_EXAMPLE:
+        damage = Damage(path, "bad_example", offset, offset + size, record, findings.BAD_EXAMPLE)
+        return findings.with_unit(damage, codec)
+    if code >= Code.MISSING:
+        column = specs.columns[status >> 8]
+        problem = failed.misfit or explain(code, column, failed.payload(0))
+        unit = "" if codec == "none" else f". {findings.UNIT}"
+        raise FeatureError(f"{subject}: {printable(problem)}{unit}", path, offset, record, column.key)
+    if code == Code.TOO_LARGE and table.has_header(where):
+        raise TFRecordError(
+            f"{subject} has {size - FRAMING_SIZE} bytes, and a record over 2 GiB cannot be decoded; "
+            "exclude it, or write it in parts"
+        )
+    if found := table.diagnose(where):
+        return found
+    raise TFRecordError(
+        f"{subject} could not be read, though a scan finds it intact: "
+        "the file is being changed, or the storage is failing"
+    )

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import errno
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from tfrecord import _native
-from tfrecord.base.machine import usable_cores
-from tfrecord.base.messages import log_event
-from tfrecord.base.workers import in_order, stop_if_cancelled
+from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.errors import Damage
 from tfrecord.format.framing import HEADER_SIZE, header_is_sound
 from tfrecord.inflate.content import Inflated
@@ -20,17 +16,12 @@ from tfrecord.inflate.seek import SeekPointBuilder, SeekPoints
 from tfrecord.scan import findings
 from tfrecord.scan.codec import codec_of_a_later_member, detect_codec
 from tfrecord.scan.members import member_limits
-from tfrecord.storage import is_url
+from tfrecord.scan.second_read import confirmed
 from tfrecord.storage.files import File, Read
 from tfrecord.storage.local import with_path
 from tfrecord.storage.streams import Pipe, Source
 
-Result = TypeVar("Result")
-
 PIECE_SIZE = 16 << 20  # what a thread takes at a time
-MAX_THREADS = 1024
-MAX_SCANS = 5  # of a file that gives different damage each time
-REMOTE_THREADS = 8  # they mostly wait, so the number of cores is no guide
 
 
 @dataclass(frozen=True)
@@ -51,46 +42,21 @@ class Scan:
     damage: list[Damage]
     damage_count: int
     boundaries: memoryview  # with keep_offsets: each record's offset, then data_size
+    crcs: memoryview  # with keep_offsets: the data CRC that each record stores
     signature: int  # the data CRCs of the first and the last record
     limits: Limits = field(default_factory=dict)  # which a reader needs to inflate the same bytes
     seek_points: SeekPoints = field(default_factory=SeekPoints)  # with keep_offsets
     first_failed_member: int | None = None  # where its content starts
 
 
-def default_threads(paths: Sequence[str]) -> int:
-    return REMOTE_THREADS if any(map(is_url, paths[:1])) else usable_cores()
-
-
-def for_each_file(
-    work: Callable[[str, int], Result], paths: Sequence[str], threads: int | None = None
-) -> Generator[Result, None, None]:
-    """Calls work(path, threads) for each path, sharing the threads out across files and within them."""
-    threads = min(threads or default_threads(paths), MAX_THREADS)
-    within = -(-threads // max(1, len(paths)))
-    return in_order(lambda path: work(path, within), paths, min(threads, len(paths)))
-
-
 def scan_file(file: File, options: ScanOptions) -> Scan:
     """Damage counts only once a second scan has found the same, since the fault may lie on the way here."""
-    seen: list[object] = []
-    for _ in range(MAX_SCANS):
-        scan = _scan_as_found(file, options)
-        found = scan.codec, scan.data_size, scan.intact, scan.damage_count, scan.damage
-        is_sound = scan.damage_count == sum(damage.kind == "bad_example" for damage in scan.damage)
-        if is_sound or found in seen:
-            if any(each != found for each in seen):
-                warn_of_passing_fault(file.path)
-            return scan
-        seen.append(found)
-        options = replace(options, on_progress=None)
-    message = "It gives other bytes each time it is read: it is being changed, or the storage is failing"
-    raise OSError(errno.EIO, message, file.path)
-
-
-def warn_of_passing_fault(subject: str) -> None:
-    log_event(
-        f"{subject} failed its checks, and passed them when read again: "
-        "the fault is in the memory or the storage path, not in the file"
+    return confirmed(
+        lambda: _scan_as_found(file, replace(options, on_progress=None)),
+        lambda scan: scan.damage_count == sum(damage.kind == "bad_example" for damage in scan.damage),
+        file.path,
+        first=_scan_as_found(file, options),
+        summary=lambda scan: (scan.codec, scan.data_size, scan.intact, scan.damage_count, scan.damage),
     )
 
 
@@ -180,5 +146,6 @@ def _scan(
         [findings.with_unit(each, codec) for each in damage[:limit]],
         count,
         memoryview(scan.take_boundaries()).cast("Q"),
+        memoryview(scan.take_crcs()).cast("I"),
         scan.first_crc << 32 | scan.last_crc,
     )

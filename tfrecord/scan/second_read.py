@@ -37,5 +37,7 @@ def confirmed(
         log_event(
             f"{subject} failed its checks, and passed them when read again: "
             "the fault is in the memory or the storage path, not in the file"
+            if is_sound(result)
+            else f"{subject} gave other bytes when read again: suspect the memory or the storage path"
         )
     return result

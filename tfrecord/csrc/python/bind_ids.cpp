@@ -78,7 +78,8 @@ class IdTable {
             static_cast<i64>(static_cast<u64>(entries.ends[record]) - static_cast<u64>(offsets[row]));
       }
     };
-    if (mapped_) install_bus_error_handler();
+    std::optional<BusErrorScope> scope;
+    if (mapped_) scope.emplace();
     if (!guarded(read_entries)) return -1;
     i64 total = 0;
     for (size_t row = 0; row < rows; ++row) {

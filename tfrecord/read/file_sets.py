@@ -1,0 +1,181 @@
+"""The opened files behind a view, with the specs and the omissions that they were opened with."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord.base.arrays import Integers, group_rows, offsets_of
+from tfrecord.base.messages import printable
+from tfrecord.base.urls import as_path
+from tfrecord.decode.cpu import CpuDecoder
+from tfrecord.errors import TFRecordError
+from tfrecord.read.key_watch import KeyWatch
+from tfrecord.read.omissions import Omissions
+from tfrecord.read.table import RecordTable
+from tfrecord.schema.halves import allowing_either_half
+from tfrecord.schema.spec import Features
+from tfrecord.storage import Storage, is_url
+
+
+@dataclass(eq=False)
+class FileSet:
+    """One set of files, as a `Dataset` opened it. Once unpickled, it finds its indexes at the first read."""
+
+    paths: list[str]
+    index: str | list[str] | None
+    storage: Storage
+    features: Features | None
+    optional: tuple[str, ...] | None  # the keys that no record need have; None for all
+    omissions: Omissions
+    length: int
+    digest: str
+    _table: RecordTable | None = None
+    _revision: str | None = None  # of a set that has been unpickled
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any]) -> FileSet:
+        index = state["index"]
+        return cls(
+            list(map(as_path, state["paths"])),
+            index and (as_path(index) if isinstance(index, str) else list(map(as_path, index))),
+            Storage(**state["storage"]),
+            state["features"],
+            state.get("optional"),  # the releases before `optional=` read any absent key
+            Omissions(**state["omissions"]),
+            state["length"],
+            state["digest"],
+            _revision=state.get("revision"),
+        )
+
+    def state(self) -> dict[str, Any]:
+        """Plain values and public classes only, since users store it."""
+        return {
+            "paths": self.paths,
+            "index": self.index,
+            "storage": self.storage.settings(),
+            "features": self.features,
+            "optional": self.optional,
+            "omissions": self.omissions.state(),
+            "length": self.length,
+            "digest": self.digest,
+            "revision": self._find_revision(self._table) if self._table else self._revision,
+        }
+
+    def table(self) -> RecordTable:
+        if self._table is None:
+            table = RecordTable.open(self.paths, self.index, self.storage)
+            if table.digest != self.digest:
+                problem = f"the data at {self.paths[0]} has changed since this Dataset was opened"
+                raise TFRecordError(printable(problem))
+            self._table = table
+        return self._table
+
+    @cached_property
+    def specs(self) -> Features | None:
+        """The features, as a decoder compiles them."""
+        return self.features and allowing_either_half(self.features)
+
+    @cached_property
+    def decoder(self) -> CpuDecoder:
+        """For second reads, so that a failure is judged by the record's own specs."""
+        return CpuDecoder(self.specs)
+
+    @cached_property
+    def key_watch(self) -> KeyWatch:
+        return KeyWatch(self.decoder.plan.table, self.optional, self.table())
+
+    def with_features(self, features: Features) -> FileSet:
+        """The same records and omissions. What counts as an absent key still follows from the first specs."""
+        other = FileSet(
+            self.paths,
+            self.index,
+            self.storage,
+            features,
+            self.optional,
+            self.omissions,
+            self.length,
+            self.digest,
+        )
+        other._table = self.table()
+        other.key_watch = KeyWatch(self.decoder.plan.table, self.optional, self.table(), fills_absent=True)
+        return other
+
+    def _find_revision(self, table: RecordTable) -> str:
+        """Changes with the files, for the sake of caches that know a `Dataset` by its pickle.
+
+        A set's index that was named is only sampled against its files, so each local one gives its stamp.
+        """
+        revision = hashlib.blake2b(digest_size=8)
+        for part in table.parts:
+            stamps = part.stamps or [self._find_stamp(self.paths[at]) for at in part.positions]
+            revision.update(np.array([part.source.checksum, *stamps], np.uint64).data)
+        return revision.hexdigest()
+
+    def _find_stamp(self, path: str) -> int:
+        if not is_url(path):
+            with suppress(OSError), self.storage.open(path) as file:
+                return file.stamp
+        return 0
+
+
+class FileSets:
+    """The sets that a view draws on, each opened once however often the view uses it.
+
+    A record's slot is its position among the records of all the uses. Its address counts each set once.
+    """
+
+    def __init__(self, uses: Sequence[FileSet]) -> None:
+        self.uses, self.sets = uses, list(dict.fromkeys(uses))
+        self.first_slots = offsets_of(np.array([each.length for each in uses], np.int64))
+        self.first_addresses = offsets_of(np.array([each.length for each in self.sets], np.int64))
+        self.repeat = len(self.sets) < len(uses)
+        first_address_of = dict(zip(self.sets, self.first_addresses.tolist(), strict=False))
+        self._shifts = np.array([first_address_of[each] for each in uses]) - self.first_slots[:-1]
+        self._omitting = [each.omissions for each in self.sets if each.omissions.are_possible]
+        self._table: RecordTable | None = None
+
+    def table(self) -> RecordTable:
+        if self._table is None:
+            tables = [each.table() for each in self.sets]
+            self._table = tables[0] if len(tables) == 1 else RecordTable.join(tables)
+        return self._table
+
+    def with_sets(self, sets: Sequence[FileSet]) -> FileSets:
+        """With each set replaced by one of the same records."""
+        replacements = dict(zip(self.sets, sets, strict=True))
+        replaced = FileSets([replacements[each] for each in self.uses])
+        replaced._table = self.table()
+        return replaced
+
+    def addresses_of(self, slots: Integers) -> Integers:
+        return (
+            slots + self._shifts[self.first_slots.searchsorted(slots, "right") - 1] if self.repeat else slots
+        )
+
+    def numbers_of(self, addresses: Integers) -> Integers:
+        return self.first_addresses.searchsorted(addresses, "right") - 1
+
+    def set_of(self, address: int) -> tuple[FileSet, int]:
+        """With the address of its first record."""
+        number = int(self.numbers_of(np.array([address]))[0])
+        return self.sets[number], int(self.first_addresses[number])
+
+    def has_omissions(self) -> bool:
+        return any(self._omitting)
+
+    def omitted(self, addresses: Integers) -> NDArray[np.bool_]:
+        if len(self.sets) == 1:
+            return self.sets[0].omissions.among(addresses)
+        found = np.zeros(len(addresses), bool)
+        for number, rows in group_rows(self.numbers_of(addresses)):
+            if omissions := self.sets[number].omissions:
+                found[rows] = omissions.among(addresses[rows] - self.first_addresses[number])
+        return found
