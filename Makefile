@@ -34,20 +34,23 @@ lint: dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python tools/api-docs --check
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 format: dev
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+	$(BIN)/python tools/api-docs
 	$(BIN)/clang-format -i $(CXX_SOURCES)
 
 benchmark: dev
 	$(BIN)/python tools/benchmark $(ARGS)
 
-# The sdist, and a wheel built from it, which is then tried in an environment of its own.
+# The sdist, and a wheel built from it, which must need no library beyond manylinux's and run by itself.
 dist: dev
 	rm -rf dist
 	$(BIN)/python -m build --quiet
+	$(BIN)/python -m auditwheel show dist/*.whl | tr '\n' ' ' | grep -o 'consistent with[a-z ]*: "manylinux[^"]*"'
 	PYTHON=$(BIN)/python tools/try-install dist/*.whl
 
 # That wheel again, with the oldest dependencies that it allows.

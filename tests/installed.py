@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import tfrecord
@@ -32,6 +33,18 @@ def check_kernel_sources():
     for source in shipped:
         for header in re.findall(r'#include "(.+)"', source.read_text()):
             assert Path(header).name in {each.name for each in shipped}, f"{source.name} lacks {header}"
+
+
+def check_native_parts():
+    from tfrecord import _native
+    from tfrecord.base.buffers import BufferPool, fresh
+
+    assert "zlib-ng" in _native.zlib_version() or os.environ.get("TFRECORD_ZLIB") == "system"
+    # Whether a buffer comes back has depended on NumPy's version.
+    allocations = []
+    pool = BufferPool(1, lambda size: allocations.append(size) or fresh(size))
+    assert [len(pool.take(1 << 20)) for _ in range(3)] == [1 << 20] * 3
+    assert len(allocations) == 1, "the pools reuse nothing"
 
 
 def check_main_job(path, compression):
@@ -64,5 +77,6 @@ if __name__ == "__main__":
         os.environ["TFRECORD_CACHE_DIR"] = f"{scratch}/cache"
         check_main_job(Path(scratch, "plain.tfrecord"), None)
         check_main_job(Path(scratch, "compressed.tfrecord"), "gzip")
+    check_native_parts()
     check_kernel_sources()
-    print(f"the installed package works on Python {sys.version.split()[0]}")
+    print(f"the installed package works on Python {sys.version.split()[0]} with NumPy {version('numpy')}")
