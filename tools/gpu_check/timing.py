@@ -77,10 +77,10 @@ def _time_sides(name, ds, path, batch_size, repeats):
         pinned = resources.device.pinned(min(size, size * batch_size // len(ds)))
         return lambda: _copy_in(resources, ([pinned[: size - at]] for at in range(0, size, len(pinned))))
 
-    fetcher, buffers = ds.__tfrecord__().fetcher(threads=THREADS), _pinned_pool(resources.device, THREADS)
+    reader, buffers = ds.__tfrecord__().reader(threads=THREADS), _pinned_pool(resources.device, THREADS)
 
     def gather(first):
-        fetcher.gatherer.gather(np.arange(first, min(first + batch_size, len(ds))), buffers.take, False)
+        reader.gatherer.gather(np.arange(first, min(first + batch_size, len(ds))), buffers.take, False)
 
     def best(run):
         return min((timed(run) for _ in range(repeats)), key=lambda each: each["seconds"])
@@ -91,7 +91,7 @@ def _time_sides(name, ds, path, batch_size, repeats):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return timed(run)
 
-    with on_gpu, into_pinned, copied_by_threads, closing(fetcher), ThreadPoolExecutor(THREADS) as pool:
+    with on_gpu, into_pinned, copied_by_threads, closing(reader), ThreadPoolExecutor(THREADS) as pool:
         compare()
         baselines = [(best(run), run) for run in (copy_by_consumer, partial(drain, copied_by_threads))]
         cpu, baseline = min(baselines, key=lambda each: each[0]["seconds"])

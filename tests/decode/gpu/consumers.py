@@ -100,8 +100,8 @@ def check_loops_that_are_left(gpu, ds):
     """Work that was queued and never waited for would write into the batches of the next loop."""
     with Loader(ds, BATCH, device="cuda", threads=1, prefetch=3) as loader:
         decoder = loader.__tfrecord__().decoder
-        with closing(ds.__tfrecord__().fetcher(decoder)) as fetcher:
-            decoder.submit([fetcher.gather(np.arange(50, 50 + BATCH))])
+        with closing(ds.__tfrecord__().reader(decoder)) as reader:
+            decoder.submit([reader.gather(np.arange(50, 50 + BATCH))])
         kept = [next(iter(loader)) for _ in range(3)]
         cupy.cuda.runtime.deviceSynchronize()
         assert [batch["n"].tolist() for batch in kept] == [list(range(BATCH))] * 3, "overwritten"
