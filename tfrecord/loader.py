@@ -5,22 +5,21 @@ from __future__ import annotations
 import operator
 import os
 import re
-import warnings
-from collections.abc import Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Literal, SupportsIndex
 
 from tfrecord.base.arguments import at_least
 from tfrecord.base.machine import usable_cores
-from tfrecord.base.public import overridable
+from tfrecord.base.messages import warn
 from tfrecord.dataset import Dataset
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.decoder import Batch, Decoder
-from tfrecord.feed.advice import LoopAdvice, slow_for_random_access, watched
-from tfrecord.feed.cursor import Cursor, EpochSetter, Given
-from tfrecord.feed.feed import Feed, Transform
-from tfrecord.order.order import LastBatch, Steps
+from tfrecord.feed.feed import Feed, Transform, find_slow_storage
+from tfrecord.feed.loop import EpochSetter, Loop, Looping
+from tfrecord.feed.ranks import ShardRequest
+from tfrecord.order.order import BlockRules, LastBatch, Steps, digest_of
 from tfrecord.order.schedule import Order, Sampler, Schedule
-from tfrecord.read.reader import Reader
+from tfrecord.read.views import View
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -28,23 +27,18 @@ if TYPE_CHECKING:
 MAX_DEFAULT_THREADS = 8
 
 
-class Default(int):
-    """An argument's default, which can be told from the same number when a program passes it."""
-
-
-FIRST_SHARD, ONE_SHARD = Default(0), Default(1)
-
-
-class Loader:
+class Loader(Looping):
     """Reads, checks and decodes batches of a `Dataset` on background threads. One loop is one epoch.
 
     Args:
         shuffle: True permutes all records; "blocks" suits compressed, remote and slow storage.
-        seed: with the epoch and the data, it decides the order.
-        shard_id, num_shards: this process's share of each step.
+        seed: with the epoch and the data, it decides the order. Without one it is 0, and shuffling loaders of
+            the same data share one count of epochs, so a loader that is made anew gives a new order.
+        shard_id, num_shards: this process's share of each step; by default its rank in `torch.distributed`
+            or `jax.distributed`. `num_shards=1` reads every record on any rank.
         last_batch: "partial" splits the tail evenly, "drop" leaves it out, "pad" fills it with stand-ins.
         repeat: go on from epoch to epoch in one endless loop.
-        sampler: given an epoch, returns its ids.
+        sampler: given an epoch, returns its ids, the same each time.
         device: "cpu", "cuda" or "cuda:N".
         host: outputs that stay on the host when `device` is a GPU.
         threads: by default this process's share of the cores, at most 8.
@@ -53,7 +47,9 @@ class Loader:
         block_bytes: the length of a run in block order, in uncompressed bytes.
     """
 
-    _cursor_type = Cursor
+    _shards_ordered_loops = (
+        False  # one may be an evaluation or a pass for statistics, which needs all records
+    )
 
     def __init__(
         self,
@@ -61,9 +57,9 @@ class Loader:
         batch_size: int,
         *,
         shuffle: bool | Literal["blocks"] = False,
-        seed: int = 0,
-        shard_id: int = FIRST_SHARD,
-        num_shards: int = ONE_SHARD,
+        seed: int | None = None,
+        shard_id: int | None = None,
+        num_shards: int | None = None,
         last_batch: LastBatch = "partial",
         repeat: bool = False,
         sampler: Sampler | None = None,
@@ -74,50 +70,47 @@ class Loader:
         transform: Transform | None = None,
         block_bytes: int | None = None,
     ) -> None:
-        if not isinstance(ds, Dataset):
-            raise TypeError(f"Loader takes a tfrecord.Dataset, not {type(ds).__name__}")
+        view = _find_view(ds)
         if last_batch not in ("partial", "drop", "pad"):
             raise ValueError(f"last_batch must be 'partial', 'drop' or 'pad', not {last_batch!r}")
-        steps = Steps(
-            at_least(1, "batch_size", batch_size),
-            at_least(0, "shard_id", shard_id),
-            at_least(1, "num_shards", num_shards),
-            last_batch,
-        )
-        if shard_id >= num_shards:
+        shard_id = None if shard_id is None else at_least(0, "shard_id", shard_id)
+        num_shards = None if num_shards is None else at_least(1, "num_shards", num_shards)
+        if (shard_id or 0) >= (num_shards or 1):
             raise ValueError(f"shard_id must be less than num_shards={num_shards}, not {shard_id}")
-        if not isinstance(seed, SupportsIndex):
+        if not isinstance(seed, SupportsIndex | None):
             raise TypeError(f"seed must be an integer, the same on every shard, not {seed!r}")
-        reader = ds.__tfrecord__()
-        order = _order(reader, shuffle, sampler)
+        order = _choose_order(view, shuffle, sampler)
         if block_bytes is not None and order != "blocks":
             raise ValueError(
                 'block_bytes sets the length of a run in block order, so it needs shuffle="blocks"'
             )
-        block_bytes = None if block_bytes is None else at_least(1, "block_bytes", block_bytes)
         if transform is not None and not callable(transform):
             raise TypeError("transform must be a function of a batch and a random generator")
         if transform is not None and str(device) != "cpu":
             raise ValueError("transform is for batches on the host; on a GPU, do that work in the loop")
-        watched_sampler = None if sampler is None else watched(sampler, reader)
-        schedule = Schedule(reader, steps, order, operator.index(seed), watched_sampler, block_bytes)
+        schedule = Schedule(
+            view,
+            view.blend(),
+            Steps(at_least(1, "batch_size", batch_size), shard_id or 0, num_shards or 1, last_batch),
+            order,
+            0 if seed is None else operator.index(seed),
+            sampler,
+            BlockRules(None if block_bytes is None else at_least(1, "block_bytes", block_bytes)),
+        )
         threads = _default_threads() if threads is None else at_least(1, "threads", threads)
         depth = threads + at_least(0, "prefetch", prefetch)
-        decoder = _decoder(reader, str(device), [host] if isinstance(host, str) else list(host), depth + 2)
-        given = Given(not isinstance(shard_id, Default), not isinstance(num_shards, Default))
-        self._cursor = self._cursor_type(schedule, bool(repeat), given, LoopAdvice())
-        self._epoch_setter = EpochSetter(self._cursor)
-        self._feed = Feed(reader, self._cursor, decoder, threads, depth, transform)
+        decoder = _decoder(view, str(device), [host] if isinstance(host, str) else list(host), depth + 2)
+        shard = ShardRequest(shard_id, num_shards, self._shards_ordered_loops or order != "sequential")
+        data_name = _name_data(view) if schedule.shuffles and seed is None else None
+        self._loop = Loop(schedule, bool(repeat), shard, data_name)
+        self._epoch_setter = EpochSetter(self._loop)
+        self._feed = Feed(view, self._loop, decoder, threads, depth, transform)
 
     def __tfrecord__(self) -> Feed:
         return self._feed
 
-    def __len__(self) -> int:
-        """Steps in an epoch, the same on every shard."""
-        return len(self._cursor)
-
     def __iter__(self) -> Generator[Batch, None, None]:
-        return self._cursor.loop(self._feed.start)
+        return self._loop.batches(self._feed.start)
 
     def __enter__(self) -> Self:
         return self
@@ -125,27 +118,11 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @overridable
-    def sampler(self) -> EpochSetter:
-        """Lightning calls its `set_epoch`. It is not the function that decides the order."""
-        return self._epoch_setter
-
-    @overridable
-    def batch_sampler(self) -> object:
-        """Lightning looks for this wherever there is a `sampler`."""
-        return None
-
-    def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of an epoch, unless a state from within that epoch has just been loaded."""
-        self._cursor.set_epoch(epoch)
-
-    def state_dict(self) -> dict[str, Any]:
-        """A few JSON values that say what has been handed over, the same on every shard."""
-        return self._cursor.state()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next loop goes on with exactly the records that had not been handed over."""
-        self._cursor.restore(state)
+    def __setattr__(self, name: str, value: object) -> None:
+        """A subclass may keep attributes of its own under an option's name."""
+        if (name in OPTIONS or name == "dataset") and type(self).__module__.startswith("tfrecord."):
+            raise AttributeError(f"a Loader's {name} cannot be changed; make a new Loader")
+        super().__setattr__(name, value)
 
     def stats(self) -> dict[str, float]:
         """The batches, records and framed bytes handed over, and the seconds that the consumer waited."""
@@ -156,7 +133,25 @@ class Loader:
         self._feed.close()
 
 
-def _order(reader: Reader, shuffle: object, sampler: Sampler | None) -> Order:
+OPTIONS = ({*Loader.__init__.__annotations__} - {"ds", "return"}) | {"pin_memory"}  # of any loader
+
+
+def _find_view(ds: Dataset) -> View:
+    if not isinstance(ds, Dataset):
+        raise TypeError(f"Loader takes a tfrecord.Dataset, not {type(ds).__name__}")
+    if type(ds).__getitem__ is not Dataset.__getitem__:
+        raise TypeError(
+            f"a Loader reads whole batches, so it would never call {type(ds).__name__}.__getitem__; do that "
+            "work in the Loader's transform, or use a DataLoader"
+        )
+    return ds.__tfrecord__()
+
+
+def _name_data(view: View) -> str:
+    return digest_of(view.digest, view.features, *view.table().paths)
+
+
+def _choose_order(view: View, shuffle: object, sampler: Sampler | None) -> Order:
     if shuffle not in (False, True, "blocks"):
         raise ValueError(f"shuffle must be False, True or 'blocks', not {shuffle!r}")
     if sampler is not None:
@@ -164,15 +159,16 @@ def _order(reader: Reader, shuffle: object, sampler: Sampler | None) -> Order:
             raise TypeError("sampler must be a function from an epoch to its ids")
         if shuffle:
             raise ValueError("a sampler decides the order, so it cannot be combined with shuffle")
-        if reader.has_weights:
-            warnings.warn(
-                "a sampler decides which records come, so the mix's weights have no effect", stacklevel=3
+        if view.has_weights:
+            raise ValueError(
+                "a sampler decides which records come, so the mix's weights would have no effect; leave out "
+                "the sampler, or mix without weights and let the sampler weigh the records"
             )
         return "sampler"
     if shuffle == "blocks":
         return "blocks"
-    if shuffle and (kind := slow_for_random_access(reader)):
-        warnings.warn(f'shuffle=True is slow on {kind} files; use shuffle="blocks"', stacklevel=3)
+    if shuffle and (kind := find_slow_storage(view)):
+        warn(f'shuffle=True is slow on {kind} files; use shuffle="blocks"')
     return "shuffled" if shuffle else "sequential"
 
 
@@ -182,8 +178,8 @@ def _default_threads() -> int:
     return min(MAX_DEFAULT_THREADS, max(1, share))
 
 
-def _decoder(reader: Reader, device: str, host: list[str], batches_in_flight: int) -> Decoder:
-    features = reader.specs()
+def _decoder(view: View, device: str, host: list[str], batches_in_flight: int) -> Decoder:
+    features = view.specs()
     if unknown := [name for name in host if name not in (features or {})]:
         raise ValueError(f"host names {unknown}, but the outputs are {list(features or {})}")
     if device == "cpu":
@@ -195,4 +191,4 @@ def _decoder(reader: Reader, device: str, host: list[str], batches_in_flight: in
         raise ValueError("a GPU decodes features; give the Dataset some")
     from tfrecord.decode.gpu.decoder import GpuDecoder
 
-    return GpuDecoder(features, reader, frozenset(host), int(cuda[1]) if cuda[1] else None, batches_in_flight)
+    return GpuDecoder(features, view, frozenset(host), int(cuda[1]) if cuda[1] else None, batches_in_flight)

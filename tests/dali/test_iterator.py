@@ -26,12 +26,12 @@ def ds(tmp_path):
 @pytest.fixture
 def epochs(ds):
     """What `over(ds)` should give."""
-    loader = Loader(ds, 4, shuffle=True)
+    loader = Loader(ds, 4, shuffle=True, seed=0)
     return [steps(loader) for _ in range(4)]
 
 
 def over(ds, executor=None, **options):
-    return Iterator(passing(Loader(ds, 4, shuffle=True, **options), 4, **executor or {}), FEATURES)
+    return Iterator(passing(Loader(ds, 4, shuffle=True, seed=0, **options), 4, **executor or {}), FEATURES)
 
 
 @EXECUTORS
@@ -43,7 +43,7 @@ def test_a_loop_is_an_epoch(ds, epochs, executor):
 
 @EXECUTORS
 def test_a_state_counts_what_came_out(ds, epochs, executor):
-    batches, loader = over(ds, executor), Loader(ds, 4, shuffle=True)
+    batches, loader = over(ds, executor), Loader(ds, 4, shuffle=True, seed=0)
     states = [batches.state_dict()] + [batches.state_dict() for _ in batches]
     assert states == [loader.state_dict()] + [loader.state_dict() for _ in loader]
 
@@ -52,18 +52,18 @@ def test_a_state_counts_what_came_out(ds, epochs, executor):
         batches.load_state_dict(state)
         batches.set_epoch(state["epoch"])
         assert batches.state_dict() == state
-        assert steps(batches) == (epochs[0][count:] or epochs[1])
+        assert steps(batches) == epochs[0][count:]
 
 
 @EXECUTORS
-@pytest.mark.filterwarnings("ignore:epoch 0 is begun for the third time")
 def test_no_stale_batch_follows_a_move_or_a_break(ds, epochs, executor):
     batches = over(ds, executor)
     for count in range(1, 6):
+        batches.set_epoch(0)
         assert steps(batches, count) == epochs[0][:count]
         assert (batches.state_dict()["epoch"], batches.state_dict()["consumed"]) == (0, 4 * count)
     state, loop = batches.state_dict(), iter(batches)
-    assert steps(loop, 2) == epochs[0][:2]
+    assert steps(loop, 2) == epochs[1][:2]
     batches.set_epoch(2)
     assert steps(loop, 2) == epochs[2][:2]
     batches.load_state_dict(state)
@@ -108,6 +108,7 @@ def test_an_error_comes_after_the_good_batches(ds, epochs, executor, step):
     location = numbered.damage(ds, epochs[0][step][1])
     batches = over(ds, executor)
     for _ in range(2):
+        batches.set_epoch(0)
         loop = iter(batches)
         assert steps(loop, step) == epochs[0][:step]
         with pytest.raises(tfrecord.DamageError) as caught:
@@ -132,12 +133,7 @@ def test_an_error_that_was_only_prefetched_goes_with_its_batch(ds):
 def test_the_length_is_that_of_the_epoch_coming_out(ds):
     loader = Loader(ds, 4, sampler=lambda epoch: range(8 * (epoch + 1)))
     batches = Iterator(passing(loader, 4, prefetch_queue_depth=7), FEATURES)
-    assert [len(batches) for _ in batches] == [2, 4]
-
-
-def test_an_epoch_without_batches_is_an_empty_loop(ds):
-    batches = over(ds, num_shards=6, last_batch="drop")
-    assert (len(batches), list(batches), list(batches), batches.state_dict()["epoch"]) == (0, [], [], 2)
+    assert [len(batches) for _ in batches] + [len(batches)] == [2, 2, 4]
 
 
 def test_an_error_of_dalis_own_leaves_the_state_at_its_batch(tmp_path):
@@ -169,7 +165,7 @@ def failing_on(broken, folder, executor=None, view=lambda ds: ds, exclude=(), **
 @EXECUTORS
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
 def test_an_error_of_dalis_own_names_the_records_of_its_batch(tmp_path, executor, shuffle):
-    options = {"shuffle": shuffle, "shard_id": 1, "num_shards": 2}
+    options = {"shuffle": shuffle, "seed": 0, "shard_id": 1, "num_shards": 2}
     order = steps(Loader(numbered.dataset(tmp_path / "same", 12, 18), 4, **options))
     ds, batches = failing_on(order[2][1], tmp_path / "broken", executor, **options)
     with pytest.raises(RuntimeError, match="reshape") as caught:
@@ -178,21 +174,28 @@ def test_an_error_of_dalis_own_names_the_records_of_its_batch(tmp_path, executor
     assert named == expected if executor.get("exec_dynamic", True) else set(named) >= set(expected)
 
 
-def test_the_named_ids_are_those_that_exclude_takes(tmp_path):
+@pytest.mark.parametrize(
+    ("last_batch", "samples", "rest"), [("partial", (0, 1, 2), [4, 20]), ("pad", (0, 2, 3), [4, 4, 20, 4])]
+)
+def test_the_named_ids_are_those_that_exclude_takes(tmp_path, last_batch, samples, rest):
     def view(ds):
         return tfrecord.mix([ds[:6], ds[20:]])
 
-    ds, batches = failing_on(21, tmp_path, view=view, exclude=[5])
+    ds, batches = failing_on(21, tmp_path, view=view, exclude=[5], last_batch=last_batch)
     with pytest.raises(RuntimeError) as caught:
         list(batches)
-    assert named_by(caught.value) == [(at, n, ds.locate(n)) for at, n in ((0, 4), (2, 20), (3, 21))]
-    _, resumed = failing_on(21, tmp_path, view=view, exclude=[5, 21])
+    assert named_by(caught.value) == [
+        (at, n, ds.locate(n)) for at, n in zip(samples, (4, 20, 21), strict=True)
+    ]
+    _, resumed = failing_on(21, tmp_path, view=view, exclude=[5, 21], last_batch=last_batch)
     resumed.load_state_dict(batches.state_dict())
-    assert [batch["x"][:, 0, 0].tolist() for batch in resumed][:2] == [[4, 4, 20, 4], [22, 23, 24, 25]]
+    assert [batch["x"][:, 0, 0].tolist() for batch in resumed][:2] == [rest, [22, 23, 24, 25]]
 
 
 def test_a_batch_of_stand_ins_is_named_as_that(tmp_path):
-    _, batches = failing_on(0, tmp_path, exclude=[7], sampler=lambda _: [7])
+    _, batches = failing_on(
+        0, tmp_path, exclude=[7], sampler=lambda _: [7, 0], shard_id=0, num_shards=2, last_batch="pad"
+    )
     with pytest.raises(RuntimeError, match="only stand-ins"):
         list(batches)
 
@@ -229,7 +232,7 @@ def test_closing_the_loader_ends_the_loop_and_refuses_another(ds):
 
 
 def test_it_takes_over_a_pipeline_that_has_run(ds, epochs):
-    pipe = passing(Loader(ds, 4, shuffle=True), 4)
+    pipe = passing(Loader(ds, 4, shuffle=True, seed=0), 4)
     epoch(pipe)
     pipe.run()
     assert steps(Iterator(pipe, FEATURES)) == epochs[1]
@@ -243,7 +246,9 @@ def test_tensors_that_are_kept_stay_beside_their_ids(tmp_path, torch, executor):
         tmp_path, 40, fill=lambda n: {"a": bytes([n]) * size, "b": bytes([n]) * (size + n)}
     )
     features = {"id": tfrecord.RecordId(), "a": tfrecord.Bytes(), "b": tfrecord.Bytes()}
-    batches = Iterator(passing(Loader(Dataset(paths, features), 4, shuffle=True), 4, **executor), features)
+    batches = Iterator(
+        passing(Loader(Dataset(paths, features), 4, shuffle=True, seed=0), 4, **executor), features
+    )
     kept = [time.sleep(0.003) or batch for batch in batches]
     list(batches)
     del batches
@@ -268,7 +273,10 @@ def test_empty_samples_and_every_dtype_become_tensors(tmp_path, torch):
 
 
 def test_a_whole_batch_loses_its_extra_axis(ds, epochs):
-    assert steps(Iterator(passing(Loader(ds, 4, shuffle=True), 1, whole_batch=True), FEATURES)) == epochs[0]
+    assert (
+        steps(Iterator(passing(Loader(ds, 4, shuffle=True, seed=0), 1, whole_batch=True), FEATURES))
+        == epochs[0]
+    )
 
 
 def test_a_pipeline_that_defines_its_graph_in_a_method(ds):

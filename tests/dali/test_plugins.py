@@ -25,12 +25,12 @@ def ds(tmp_path):
 
 
 def epochs_of(ds, count):
-    loader = Loader(ds, 4, shuffle=True)
+    loader = Loader(ds, 4, shuffle=True, seed=0)
     return [steps(loader) for _ in range(count)]
 
 
 def test_pytorch(pytorch, ds):
-    pipe = passing(Loader(ds, 4, shuffle=True), 4)
+    pipe = passing(Loader(ds, 4, shuffle=True, seed=0), 4)
     batches = pytorch.DALIGenericIterator(pipe, list(FEATURES), auto_reset=True)
     expected = epochs_of(ds, 3)
     assert [steps(batch for (batch,) in batches) for _ in range(2)] == expected[:2]

@@ -142,6 +142,9 @@ def test_every_argument_of_dalis_reader_is_taken(tmp_path, their_reader):
     assert numbers(pipe) == [[0, 1, 2, 3], [4]]
 
 
+FIRST_OF_TWO = {"shard_id": 0, "num_shards": 2}
+
+
 @pytest.mark.parametrize(
     ("arguments", "options"),
     [
@@ -149,11 +152,11 @@ def test_every_argument_of_dalis_reader_is_taken(tmp_path, their_reader):
         ({"pad_last_batch": True}, {"last_batch": "pad"}),
         ({"last_batch": "drop", "shard_id": None, "num_shards": None}, {"last_batch": "drop"}),
         ({"random_shuffle": True, "seed": 5, "num_shards": None}, {"shuffle": True, "seed": 5}),
-        ({"random_shuffle": True, "initial_fill": 2}, {"shuffle": True}),
+        ({"random_shuffle": True, "initial_fill": 2}, {"shuffle": True, "seed": 0}),
         ({"random_shuffle": True, "seed": 5}, {"shuffle": True, "seed": 5}),
         (
-            {"shuffle_after_epoch": True, "shuffle_after_epoch_seed": 6, "seed": 5, "num_shards": 2},
-            {"shuffle": True, "seed": 6, "num_shards": 2},
+            {"shuffle_after_epoch": True, "shuffle_after_epoch_seed": 6, "seed": 5, **FIRST_OF_TWO},
+            {"shuffle": True, "seed": 6, **FIRST_OF_TWO},
         ),
     ],
 )
@@ -177,7 +180,7 @@ def test_damaged_and_excluded_records_are_left_out(tmp_path):
 def test_several_ranks_need_the_shard_arguments(tmp_path, monkeypatch, given):
     monkeypatch.setenv("WORLD_SIZE", "2")
     pipe = reading(ours.reader, 4, path=numbered.write(tmp_path, 4), features=FEATURES, **given)
-    with pytest.warns(UserWarning, match="2 ranks are running"):
+    with pytest.raises(ValueError, match="WORLD_SIZE=2"):
         pipe.run()
 
 

@@ -65,7 +65,7 @@ RAGGED = {
 def test_every_kind_of_output_arrives_as_the_loader_gives_it(tmp_path, monkeypatch, min_shared):
     monkeypatch.setattr(source, "MIN_SHARED_BYTES", min_shared)
     ds = Dataset(numbered.write(tmp_path, 9, fill=mixed), DENSE | RAGGED)
-    pipe, loader = passing(Loader(ds, 4, shuffle=True), 4), Loader(ds, 4, shuffle=True)
+    pipe, loader = passing(Loader(ds, 4, shuffle=True, seed=0), 4), Loader(ds, 4, shuffle=True, seed=0)
     for _ in range(2):
         for outputs, batch in zip(epoch(pipe), loader, strict=True):
             assert list(map(exactly, outputs)) == list(map(exactly, batch.values()))
@@ -125,8 +125,8 @@ def test_it_needs_a_pipeline_and_a_loader(ds):
 
 
 def test_an_endless_loader_never_ends_the_pipeline(ds):
-    pipe = passing(Loader(ds, 8, shuffle=True, repeat=True), 8)
-    expected = steps(Loader(ds, 8, shuffle=True, repeat=True), 10)
+    pipe = passing(Loader(ds, 8, shuffle=True, seed=0, repeat=True), 8)
+    expected = steps(Loader(ds, 8, shuffle=True, seed=0, repeat=True), 10)
     assert first_output(arrays(pipe.run()) for _ in range(10)) == expected
 
 
@@ -155,8 +155,8 @@ def test_conditionals_can_use_the_nodes(ds, caplog):
 @pytest.mark.parametrize("shuffle", [False, "blocks"])
 def test_compressed_files_go_through(tmp_path, compression, shuffle):
     ds = Dataset(numbered.write(tmp_path, 12, 10, compression=compression), FEATURES)
-    seen = first_output(epoch(passing(Loader(ds, 4, shuffle=shuffle), 4)))
-    assert seen == steps(Loader(ds, 4, shuffle=shuffle))
+    seen = first_output(epoch(passing(Loader(ds, 4, shuffle=shuffle, seed=0), 4)))
+    assert seen == steps(Loader(ds, 4, shuffle=shuffle, seed=0))
     assert sorted(flat(seen)) == list(range(22))
 
 
@@ -172,9 +172,8 @@ def test_damage_keeps_its_type_and_place_and_is_not_taken_for_the_end(ds):
     assert flat(first_output(seen + epoch(pipe))) == list(range(22))
 
 
-@pytest.mark.filterwarnings("ignore:.*'x'")
 def test_a_wrong_feature_keeps_its_type_and_place(tmp_path):
-    paths = numbered.write(tmp_path, 5, 5, fill=lambda n: {"x": 0.5 if n == 7 else 1})
+    paths = numbered.write(tmp_path, 5, 5, fill=lambda n: {"x": [1, 1] if n == 7 else [1]})
     ds = Dataset(paths, {"x": Fixed("int64")})
     with pytest.raises(tfrecord.FeatureError) as caught:
         epoch(passing(Loader(ds, 2), 2))
@@ -188,7 +187,7 @@ def test_record_ids_match_the_data_beside_them(tmp_path, executor):
     size = 2 * source.MIN_SHARED_BYTES
     paths = numbered.write(tmp_path, 60, fill=lambda n: {"blob": bytes([n]) * size})
     features = {"id": RecordId(), "blob": Bytes(), "dense": Raw("uint8", size, key="blob"), "real": Mask()}
-    pipe = passing(Loader(Dataset(paths, features), 3, shuffle=True, prefetch=0), 3, **executor)
+    pipe = passing(Loader(Dataset(paths, features), 3, shuffle=True, seed=0, prefetch=0), 3, **executor)
 
     def slowly(outputs):
         time.sleep(0.003)

@@ -29,7 +29,10 @@ def jobs(folder):
     blend = tfrecord.mix(ds.split([0.5, 0.5]), [0.7, 0.3])
 
     def epoch(data, **options):
-        assert sum(len(batch["n"]) for batch in Loader(data, 8, threads=3, **options)) == 2 * RECORDS
+        assert (
+            sum(len(batch["n"]) for batch in Loader(data, 8, threads=3, last_batch="pad", **options))
+            == 2 * RECORDS
+        )
 
     def read():
         batch = pickle.loads(pickle.dumps(ds.read(range(10, 2 * RECORDS, 3))))

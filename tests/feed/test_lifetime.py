@@ -162,10 +162,10 @@ def test_the_interpreter_exits_with_batches_in_flight(ds, tmp_path):
 
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 def test_an_error_comes_after_the_good_batches_and_can_be_resumed_from(ds, shuffle):
-    expected = steps(Loader(ds, 4, shuffle=shuffle))
+    expected = steps(Loader(ds, 4, shuffle=shuffle, seed=0))
     location = numbered.damage(ds, expected[6][2])
     numbered.damage(ds, expected[7][0])  # which another thread may well find first
-    loader = Loader(ds, 4, shuffle=shuffle, threads=4, prefetch=10)
+    loader = Loader(ds, 4, shuffle=shuffle, seed=0, threads=4, prefetch=10)
     batches = iter(loader)
     assert steps(batches, 6) == expected[:6]
     with pytest.raises(DamageError) as caught:

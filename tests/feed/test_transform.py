@@ -1,4 +1,6 @@
+import re
 import threading
+import traceback
 
 import pytest
 
@@ -23,7 +25,9 @@ def test_it_runs_on_the_loaders_threads_and_its_result_is_yielded(ds):
 
 def test_its_numbers_depend_on_the_seed_the_epoch_the_position_and_the_shard_alone(ds):
     def loader(**options):
-        return Loader(ds, 4, num_shards=2, transform=lambda _, rng: rng.random(), **options)
+        return Loader(
+            ds, 4, num_shards=2, transform=lambda _, rng: rng.random(), **{"shard_id": 0, **options}
+        )
 
     first = loader()
     epochs = [list(first), list(first), list(loader(seed=1)), list(loader(shard_id=1))]
@@ -48,6 +52,16 @@ def test_its_error_comes_in_its_turn(ds, error, raised):
     with pytest.raises(raised):
         next(batches)
     assert loader.state_dict()["consumed"] == 12
+
+
+def test_its_error_names_the_batchs_records_by_the_ids_that_exclude_takes(ds):
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(Loader(ds[10::2], 3, transform=lambda batch, _: 1 // (16 - int(batch["n"][0]))))
+    told = "".join(traceback.format_exception_only(caught.value))
+    places = map(ds.locate, (16, 18, 20))
+    assert re.findall(r"  sample \d, id (\d+): (.*)", told) == [
+        (str(record), f"{path}: record {record} at offset {offset}") for path, record, offset in places
+    ]
 
 
 def test_it_is_for_host_batches_outside_dali(ds):

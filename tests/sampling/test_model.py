@@ -28,7 +28,8 @@ class View(NamedTuple):
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
-    return [numbered.write(folder / f"{each}", 30, 0, 17, 25, compression=each) for each in (None, "gzip")]
+    sets = [numbered.write(folder / f"{each}", 30, 0, 17, 25, compression=each) for each in (None, "gzip")]
+    return [*sets, numbered.write(folder / "places", 2000)]  # a split by position depends on the length alone
 
 
 @pytest.fixture(autouse=True)
@@ -37,28 +38,26 @@ def small_windows(monkeypatch):
     monkeypatch.setattr(order, "WINDOW_BYTES", 400)
 
 
-def random_view(rng, opened, depth):
+def random_view(rng, sets, depth):
+    *opened, places = sets
     kind = rng.choice(("ids", "slice", "split", "chain", "weights", "weights")) if depth else "files"
     if kind == "files":
         return View(rng.choice(opened), list(range(72)), None, 72)
     if kind in ("chain", "weights"):
         return mixed(
-            rng, [random_view(rng, opened, rng.randrange(depth)) for _ in range(rng.randint(1, 3))], kind
+            rng, [random_view(rng, sets, rng.randrange(depth)) for _ in range(rng.randint(1, 3))], kind
         )
 
-    whole = random_view(rng, opened, depth - 1)
+    whole = random_view(rng, sets, depth - 1)
     ids = range(len(whole.ds))
     if kind == "ids":
         part = whole.ds.select(ids := rng.choices(ids, k=rng.randint(1, 50)))
-    elif kind == "slice":
+    elif kind == "slice" or whole.sources or len(ids) < 4:  # neither a weighted mix nor so few can be split
         how = slice(rng.randrange(len(ids)), None, rng.choice((1, 2, -1)))
         part, ids = whole.ds[how], ids[how]
     else:
-        places = Dataset(opened[0].locate(0).path).select(
-            [0] * len(ids)
-        )  # a split depends on the length alone
-        part = whole.ds.split([0.7, 0.3], seed=4)[0]
-        ids = places.split([0.7, 0.3], seed=4)[0].__tfrecord__()._picks(np.arange(len(part))).tolist()
+        part = whole.ds.split([0.7, 0.3], seed=4, by="position")[0]
+        ids = places[: len(ids)].split([0.7, 0.3], seed=4, by="position")[0].ids.tolist()
     sources = whole.sources and [
         (kept, None) for own, _ in whole.sources if (kept := [n for n, each in enumerate(ids) if each in own])
     ]
@@ -120,7 +119,7 @@ def test_any_nesting(folders, seed, shuffle):
     rng = random.Random(seed)
     view = random_view(rng, [Dataset(paths, FEATURES) for paths in folders], rng.randint(1, 3))
     shards, batch_size = rng.choice((1, 2, 3)), rng.randint(4, 20)
-    options = {"shuffle": shuffle, "seed": seed, "threads": 1}
+    options = {"shuffle": shuffle, "seed": seed, "threads": 1, "last_batch": "pad"}
     if shuffle == "blocks" and seed % 2:
         options["block_bytes"] = 90
 
@@ -163,7 +162,7 @@ def test_the_shares_hold_in_every_stretch_and_on_every_shard(folders, weights, s
         schedule = (
             Loader(blend, batch_size, shuffle=shuffle, shard_id=shard_id, num_shards=num_shards)
             .__tfrecord__()
-            .cursor.schedule
+            .loop.schedule
         )
         return (
             np.concatenate([step.draw.ids() for step in schedule.from_position(Position(1, 0), False)]) // 72

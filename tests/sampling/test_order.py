@@ -9,9 +9,10 @@ import pytest
 
 from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
-from tfrecord import Dataset, Loader
+from tfrecord import Dataset, Loader, mix
 from tfrecord.order import order
-from tfrecord.order.order import BlockOrder, Runs, Steps, key_for, permuted
+from tfrecord.order.order import BlockOrder, BlockRules, Runs, Steps, key_for, permuted
+from tfrecord.order.schedule import Position
 from tfrecord.order.source import Layout
 
 
@@ -89,11 +90,18 @@ def test_the_block_order_is_pinned(ds):
     ]
 
 
-@pytest.mark.parametrize(("compressed", "expected"), [(0, "1b782955084cee12"), (1, "7a8cfe410e2116ca")])
-def test_the_block_order_of_many_windows_is_pinned(compressed, expected):
+@pytest.mark.parametrize(
+    ("compressed", "version", "expected"),
+    [(0, 1, "1b782955084cee12"), (0, 2, "1b782955084cee12"), (1, 1, "7a8cfe410e2116ca")],
+)
+def test_the_block_order_of_many_windows_is_pinned(compressed, version, expected):
     records = np.array([3000, 0, 17, 1, 5000] * 30)
     blocks = BlockOrder(
-        Runs.of(Layout(records, records * 50_000, np.full(150, compressed)), key_for(7, 0), None),
+        Runs.of(
+            Layout(records, records * 50_000, np.full(150, compressed)),
+            key_for(7, 0),
+            BlockRules(None, version),
+        ),
         Steps(8, 2, 3, "partial").share(records.sum()),
         key_for(7, 0),
     )
@@ -126,10 +134,10 @@ def test_a_sampler_is_sliced_and_never_listed(ds):
 @pytest.mark.filterwarnings("error")
 def test_a_true_shuffle_of_compressed_files_works_and_warns_where_it_is_slow(tmp_path, monkeypatch):
     ds = Dataset(numbered.write(tmp_path, 30, 30, compression="gzip"), FEATURES)
-    expected = steps(Loader(ds, 8, shuffle=True))
+    expected = steps(Loader(ds, 8, shuffle=True, seed=0))
     monkeypatch.setattr(order, "WINDOW_BYTES", 100)
     with pytest.warns(UserWarning, match='shuffle="blocks"') as caught:
-        loader = Loader(ds, 8, shuffle=True)
+        loader = Loader(ds, 8, shuffle=True, seed=0)
     assert caught[0].filename == __file__
     assert steps(loader) == expected
     assert sorted(flat(expected)) == list(range(60))
@@ -157,13 +165,43 @@ def numbers(batches):
 
 
 @pytest.mark.parametrize("shuffle", [False, "blocks"])
-def test_an_epoch_inflates_no_byte_twice(tmp_path, inflated, shuffle):
+def test_an_epoch_inflates_again_only_where_a_run_begins(tmp_path, inflated, shuffle):
     """With windows of the real size, of which these files fill several."""
     ds, size = gzip_set(tmp_path, [900, 3, 700, 20, 800, 1000], 50_000)
     assert size > 2.5 * order.WINDOW_BYTES
     inflated.clear()
     assert sorted(numbers(Loader(ds, 32, shuffle=shuffle, threads=3))) == list(range(len(ds)))
-    assert sum(inflated) == size
+    cuts = size // order.MIN_COMPRESSED_RUN_BYTES if shuffle else 0
+    assert size <= sum(inflated) <= size + cuts * (2 << 20)
+
+
+def first_window(layout, epoch, rules=BlockRules()):  # noqa: B008
+    key = key_for(0, epoch)
+    return BlockOrder(Runs.of(layout, key, rules), range(layout.records.sum()), key).window_at(0).ids
+
+
+@pytest.mark.parametrize("record_size", [16 << 10, 1 << 20])
+def test_block_order_mixes_one_compressed_file_that_was_written_class_by_class(record_size):
+    layout = Layout(np.array([20_000]), np.array([20_000 * record_size]), np.array([1]))
+    assert min(len(set(first_window(layout, epoch) // 1000)) for epoch in range(3)) >= 15
+    assert len(set(first_window(layout, 0, BlockRules(version=1)) // 1000)) <= 5
+
+
+def test_the_block_order_of_a_cut_file_is_pinned():
+    layout = Layout(np.array([20_000, 50]), np.array([400 << 20, 1 << 20]), np.array([1, 1]))
+    assert digest(first_window(layout, 7)) == "f03eb5d77ff3dc88"
+
+
+def test_the_windows_of_many_sources_share_one_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(order, "WINDOW_BYTES", 4000)
+    ds = numbered.dataset(tmp_path, 20_000)
+
+    def ids_held(count):
+        blend = mix([ds[k::count] for k in range(count)], [1 / count] * count)
+        schedule = Loader(blend, 64, shuffle="blocks").__tfrecord__().loop.schedule
+        return sum(len(each.ids) for each in next(schedule.from_position(Position(0), False)).draw.upcoming)
+
+    assert ids_held(128) < 1.5 * ids_held(16)
 
 
 def test_block_order_interleaves_long_compressed_files(tmp_path, monkeypatch):
@@ -190,7 +228,7 @@ def test_eight_shards_split_few_runs_of_plain_files():
     owners = np.zeros(records.sum(), int)
     for shard in range(8):
         blocks = BlockOrder(
-            Runs.of(Layout(records, records * 100_000, records * 0), 1, None),
+            Runs.of(Layout(records, records * 100_000, records * 0), 1, BlockRules()),
             Steps(8, shard, 8, "partial").share(records.sum()),
             1,
         )
@@ -206,7 +244,7 @@ def test_eight_shards_split_few_runs_of_plain_files():
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
 def test_block_bytes_is_the_length_of_a_run_in_any_file(tmp_path, compress):
     ds = Dataset(files.write(tmp_path / "data", [numbered.payload(n, 84) for n in range(400)], compress))
-    shard = Loader(ds, 16, shuffle="blocks", block_bytes=1000, num_shards=4)
+    shard = Loader(ds, 16, shuffle="blocks", block_bytes=1000, shard_id=0, num_shards=4)
     runs = np.bincount(np.array(numbers(shard)) // 10)
     assert set(runs) == {0, 10}
     assert runs[:10].sum() < 100

@@ -8,6 +8,7 @@ from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import Dataset, Loader
 from tfrecord.order import order
 
+STORED_STATES = sorted(Path(__file__).parent.glob("states-v*.json"))
 ORDERS = {
     "sequential": {},
     "shuffled": {"shuffle": True, "seed": 3},
@@ -58,7 +59,7 @@ def test_a_state_from_any_step_goes_on_with_the_rest(ds, options, last_batch):
 
 def test_block_order_resumes_inside_compressed_files_with_another_batch_size(tmp_path):
     ds = Dataset(numbered.write(tmp_path, 20, 2, 30, 8, compression="gzip"), FEATURES)
-    options = {"shuffle": "blocks", "shard_id": 1, "num_shards": 2}
+    options = {"shuffle": "blocks", "seed": 0, "shard_id": 1, "num_shards": 2}
     expected = flat(steps(Loader(ds, 4, **options)))
     for count in range(7):
         state = saved_after(Loader(ds, 4, **options), count)
@@ -109,14 +110,15 @@ def test_a_state_outlives_an_exclusion_and_damage(ds, tmp_path, options):
 def test_only_the_first_loop_after_loading_starts_in_the_middle(ds):
     loader = restored(Loader(ds, 10), saved_after(Loader(ds, 10), 2))
     iter(loader)  # as some frameworks do, without taking a batch
-    assert steps(loader, 1)[0][0] == 20
-    assert steps(loader, 1)[0][0] == 0
+    assert steps(loader, 2)[0][0] == 20
+    assert steps(loader, 2)[0][0] == 0
 
 
 def test_set_epoch_keeps_a_restored_position_in_that_epoch_only(ds):
     loader = Loader(ds, 10, shuffle=True)
     loader.set_epoch(4)
     state = saved_after(loader, 2)
+    loader.set_epoch(4)
     fourth, fifth = steps(loader), steps(loader)
     restored(loader, state).set_epoch(4)
     assert steps(loader) == fourth[2:]
@@ -124,10 +126,13 @@ def test_set_epoch_keeps_a_restored_position_in_that_epoch_only(ds):
     assert steps(loader) == fifth
 
 
-def test_a_state_saved_with_the_last_batch_in_hand_starts_the_next_epoch(ds):
+def test_a_state_saved_with_the_last_batch_in_hand_is_the_end_of_its_epoch(ds):
     loader = Loader(ds, 20)
     states = [loader.state_dict() for _ in loader]
-    assert [(state["epoch"], state["consumed"]) for state in states] == [(0, 20), (0, 40), (1, 0)]
+    states.append(loader.state_dict())
+    assert [(state["epoch"], state["consumed"]) for state in states] == [(0, 20), (0, 40), (0, 50), (1, 0)]
+    restored(loader, states[2]).set_epoch(0)
+    assert (steps(loader), len(steps(loader)), loader.state_dict()["epoch"]) == ([], 3, 2)
 
 
 @pytest.mark.parametrize("options", ORDERS.values(), ids=ORDERS)
@@ -149,16 +154,20 @@ def test_moving_inside_a_loop_throws_away_what_was_prefetched(ds, options):
     [
         ({"shuffle": True, "seed": 1}, {"shuffle": True, "seed": 2}, "seed"),
         ({"shuffle": True}, {}, "order"),
-        ({"shuffle": "blocks", "num_shards": 2}, {"shuffle": "blocks", "num_shards": 3}, "num_shards"),
+        (
+            {**ORDERS["blocks"], "num_shards": 1},
+            {**ORDERS["blocks"], "shard_id": 0, "num_shards": 3},
+            "num_shards",
+        ),
+        (ORDERS["sampler"], {"sampler": lambda _: range(50)}, "sampled"),
     ],
 )
 def test_a_state_from_other_settings_is_refused_showing_both(ds, saving, loading, difference):
     state, loader = saved_after(Loader(ds, 4, **saving), 1), Loader(ds, 4, **loading)
     with pytest.raises(ValueError, match=rf"\({difference}") as caught:
         loader.load_state_dict(state)
-    assert all(
-        f"{difference!r}: {each[difference]!r}" in str(caught.value) for each in (state, loader.state_dict())
-    )
+    sides = state, saved_after(Loader(ds, 4, **loading), 1)
+    assert all(f"{difference!r}: {each[difference]!r}" in str(caught.value) for each in sides)
     assert steps(loader) == steps(Loader(ds, 4, **loading))
 
 
@@ -179,7 +188,9 @@ def test_a_state_from_other_data_is_refused_showing_both(ds, tmp_path):
         ({"epoch": -1}, "epoch=-1"),
         ({"epoch": "1"}, "not a Loader's state"),
         ({"version": None}, "not a Loader's state"),
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
+        ({"consumed": 48, "rest": [3, 3]}, "has 50 ids"),
+        ({"consumed": 48, "rest": [3, 50]}, "has 50 ids"),
     ],
 )
 def test_a_malformed_state_is_refused(ds, change, words):
@@ -188,9 +199,9 @@ def test_a_malformed_state_is_refused(ds, change, words):
         loader.load_state_dict({**loader.state_dict(), **change})
 
 
-@pytest.mark.parametrize("sample", json.loads(Path(__file__).with_name("states-v1.json").read_text()))
-def test_states_of_version_1_still_resume(tmp_path, monkeypatch, sample):
-    """Never regenerate states-v1.json: users hold checkpoints like these. A new version gets a new file."""
+@pytest.mark.parametrize("sample", flat(json.loads(each.read_text()) for each in STORED_STATES))
+def test_stored_states_still_resume(tmp_path, monkeypatch, sample):
+    """Never regenerate these files: users hold checkpoints like these. A new version gets a new file."""
     monkeypatch.undo()
     monkeypatch.setenv("TFRECORD_CACHE_DIR", str(tmp_path))
     paths = [files.write(tmp_path / f"{n}.tfrecord", [b"%d" % i for i in range(n, n + 15)]) for n in (0, 15)]

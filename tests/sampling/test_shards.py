@@ -6,14 +6,15 @@ from tfrecord import Dataset, Loader
 
 
 def shards(ds, batch_size, count, **options):
-    return [Loader(ds, batch_size, shard_id=k, num_shards=count, threads=1, **options) for k in range(count)]
+    options = {"num_shards": count, "threads": 1, "seed": 0, **options}
+    return [Loader(ds, batch_size, shard_id=k, **options) for k in range(count)]
 
 
 @pytest.mark.parametrize("last_batch", ["partial", "drop", "pad"])
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
 @pytest.mark.parametrize(
     ("records", "batch_size", "count"),
-    [(24, 4, 3), (25, 4, 3), (35, 4, 3), (2, 4, 5), (1, 1, 2), (7, 1, 1), (5, 100, 1), (0, 4, 2)],
+    [(24, 4, 3), (25, 4, 3), (35, 4, 3), (2, 4, 5), (1, 1, 2), (7, 1, 1), (5, 100, 1)],
 )
 def test_shards_take_equal_steps_and_see_each_id_once(
     tmp_path, records, batch_size, count, shuffle, last_batch
@@ -22,6 +23,11 @@ def test_shards_take_equal_steps_and_see_each_id_once(
     loaders = shards(ds, batch_size, count, shuffle=shuffle, last_batch=last_batch)
     full, tail = divmod(records, batch_size * count)
     length = full + (tail > 0 and last_batch != "drop")
+    if length == 0:
+        with pytest.raises(ValueError, match=f"no batch: last_batch='drop' leaves out all {records} ids"):
+            list(loaders[0])
+        return
+    is_evened = full and 0 < tail < count and batch_size > 1
     for epoch in range(2):
         assert [len(loader) for loader in loaders] == [length] * count
         epochs = [list(loader) for loader in loaders]
@@ -31,10 +37,11 @@ def test_shards_take_equal_steps_and_see_each_id_once(
         assert len(ids) == len(set(ids)) == (records - tail if last_batch == "drop" else records)
         for batches in epochs:
             sizes = [len(batch["n"]) for batch in batches]
-            assert set(sizes[:full] if last_batch == "partial" else sizes) <= {batch_size}
+            assert set(sizes[: full - is_evened] if last_batch == "partial" else sizes) <= {batch_size}
         if tail and last_batch == "partial":
             shares = [len(real(batches[-1])) for batches in epochs]
             assert max(shares) - min(shares) <= 1
+            assert min(shares) == 1 or not is_evened
             assert [len(batches[-1]["n"]) for batches in epochs] == [max(1, share) for share in shares]
         assert {loader.state_dict()["epoch"] for loader in loaders} == {epoch + 1}
 
@@ -47,7 +54,7 @@ def test_each_shard_has_a_contiguous_share_of_each_step(tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", [False, True, "blocks"])
-def test_omitted_records_keep_their_rows_so_that_shards_stay_in_step(tmp_path, shuffle):
+def test_with_a_mask_omitted_records_keep_their_rows(tmp_path, shuffle):
     whole = numbered.dataset(tmp_path, 20, 20)
     expected = list(map(steps, shards(whole, 4, 2, shuffle=shuffle)))
     omitted = {*expected[0][1], expected[1][0][2], expected[1][3][0]}  # one whole batch among them
@@ -72,7 +79,7 @@ def test_omitted_records_keep_their_rows_so_that_shards_stay_in_step(tmp_path, s
         ({"shuffle": "yes"}, ValueError, "False, True or 'blocks'"),
         ({"shuffle": True, "sampler": range}, ValueError, "cannot be combined"),
         ({"sampler": [1, 2]}, TypeError, "function from an epoch"),
-        ({"seed": None}, TypeError, "seed must be an integer"),
+        ({"seed": 0.5}, TypeError, "seed must be an integer"),
         ({"threads": 0}, ValueError, "threads must be at least 1"),
         ({"prefetch": -1}, ValueError, "prefetch must be at least 0"),
         ({"device": "gpu"}, ValueError, "'cpu', 'cuda' or 'cuda:N'"),

@@ -1,21 +1,25 @@
-"""Training programs as users write them, under the real Lightning, accelerate and Trainer.
+"""Training programs as users write them, under the real Lightning, Fabric, accelerate, Trainer and Keras.
 
 `python -m tests.torch.programs FOLDER` runs each on one rank and on two, and writes what each rank saw to
-`FOLDER/SIZE/RANK.json`. The ranks are forked, so that the slow imports happen once.
+`FOLDER/SIZE/RANK.json`. The ranks are forked, so that the slow imports happen once. `PROGRAMS=fabric` in the
+environment runs only those whose names begin so.
 """
 
 import gc
 import json
+import math
 import multiprocessing
 import os
 import sys
 import traceback
 import warnings
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
 import accelerate
+import keras
 import lightning
 import torch
 import transformers
@@ -36,6 +40,10 @@ def program(function):
 
 def dataset():
     return tfrecord.Dataset("../data", {**FEATURES, "tokens": tfrecord.VarLen("int64")})
+
+
+def unmasked():
+    return tfrecord.Dataset("../data", {"n": FEATURES["n"]})
 
 
 def loader(kind=tfrecord.torch.Loader, **options):
@@ -104,23 +112,16 @@ def lightning_whole_epochs(made_before_the_group):
 
 @program
 def lightning_short_epochs(_):
-    rank, size = rank_and_size()
-    shard = {"shard_id": rank, "num_shards": size}
-    plain = tfrecord.Loader(tfrecord.Dataset("../data", FEATURES), BATCH, shuffle=True, seed=3, **shard)
+    plain = tfrecord.Loader(tfrecord.Dataset("../data", FEATURES), BATCH, shuffle=True, seed=3)
     short = partial(fit, limit_train_batches=2, max_epochs=4)
     return {
         "torch": short(loader())["train"],
         "endless": short(loader(repeat=True))["train"],
-        "plain": short(loader(tfrecord.Loader, **shard))["train"],
+        "plain": short(loader(tfrecord.Loader))["train"],
         "dali": short(tfrecord.dali.Iterator(passing(plain, BATCH), FEATURES), module=ModuleWithoutTokens)[
             "train"
         ],
     }
-
-
-@program
-def lightning_without_a_shard(_):
-    return fit(loader(tfrecord.Loader), max_epochs=1)["train"]
 
 
 @program
@@ -134,7 +135,52 @@ def lightning_after_a_state_of_the_programs_own(_):
 
 @program
 def lightning_predictions(_):
-    return lightning_trainer().predict(Module(), loader(shuffle=False))
+    class OwnLoader(Module):
+        def predict_dataloader(self):
+            return loader(shuffle=False, transform=reverse)
+
+    given = lightning_trainer().predict(Module(), loader(shuffle=False, transform=reverse))
+    return given, lightning_trainer().predict(OwnLoader())
+
+
+def reverse(batch, _):
+    return {name: batch[name][::-1] for name in FEATURES}
+
+
+@program
+def lightning_exact_metric(_):
+    """The manual's recipe."""
+
+    class Scoring(Module):
+        def validation_step(self, batch, _):
+            self.log(
+                "right", (batch["n"] % 3 == 0).sum().float(), reduce_fx="sum", sync_dist=True, batch_size=1
+            )
+            self.log("rows", float(len(batch["n"])), reduce_fx="sum", sync_dist=True, batch_size=1)
+
+        def on_validation_epoch_end(self):
+            sums = self.trainer.callback_metrics
+            self.log("accuracy", sums["right"] / sums["rows"], sync_dist=True)
+
+    batches = tfrecord.torch.Loader(unmasked()[:17], BATCH)
+    return lightning_trainer().validate(Scoring(), batches, verbose=False)[0]
+
+
+@program
+def fabric_epochs(_):
+    size = rank_and_size()[1]
+    fabric = lightning.Fabric(accelerator="cpu", devices=size, strategy="ddp" if size > 1 else "auto")
+    fabric.launch()
+    train = loader()
+    batches = fabric.setup_dataloaders(train)
+    seen = [*map(real, batches)]
+    for batch in islice(batches, 2):
+        seen.append(real(batch))
+    fabric.save("fabric.ckpt", {"loader": train})
+
+    fabric.load("fabric.ckpt", {"loader": (train := loader())})
+    batches = fabric.setup_dataloaders(train)
+    return [*seen, *map(real, batches), *map(real, batches)], len(batches), len(batches.dataset)
 
 
 @program
@@ -199,32 +245,81 @@ def accelerate_epochs(_):
 @program
 def accelerate_resumed(_):
     accelerator, _, _, batches = prepared()
-    accelerator.register_for_checkpointing(batches)
     list(batches)
     next(iter(batches))
     accelerator.save_state("state")
     accelerator.wait_for_everyone()
 
     accelerator, _, _, batches = prepared()
-    accelerator.register_for_checkpointing(batches)
     accelerator.load_state("state")
     skipping = loader()
     skipping.set_epoch(1)
     return {
-        "registered": [*map(real, batches), *map(real, batches)],
+        "loaded": [*map(real, batches), *map(real, batches)],
         "skipped": [*map(real, accelerator.skip_first_batches(skipping, 1)), *map(real, skipping)],
     }
 
 
 @program
 def accelerate_metrics(_):
-    accelerator = accelerate.Accelerator(cpu=True)
-    batches = loader(shuffle=False, last_batch="pad")
+    accelerator, gathered = accelerate.Accelerator(cpu=True), []
+    for count in (1, 16, 17, 19, 21):
+        for options in ({}, {"last_batch": "pad"}, {"shuffle": "blocks"}):
+            batches = accelerator.prepare(tfrecord.torch.Loader(unmasked()[:count], BATCH, **options))
+            rows = [n for batch in batches for n in accelerator.gather_for_metrics(batch["n"]).tolist()]
+            gathered.append((count, sorted(rows) if "shuffle" in options else rows))
+    return gathered
+
+
+def usual_loop(batches, prepares_first):
+    """Each step's learning rate, and whether it updates the model."""
+    accelerator, model = (
+        accelerate.Accelerator(cpu=True, gradient_accumulation_steps=4),
+        torch.nn.Linear(1, 1),
+    )
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    if prepares_first:  # the manual's recipe
+        batches = accelerator.prepare(batches)
+        total = 3 * math.ceil(len(batches) / 4) * accelerator.num_processes
+    else:
+        total = 3 * math.ceil(len(batches) / 4)
+        batches = accelerator.prepare(batches)
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total)
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, scheduler)
+    course = []
+    for _ in range(3):
+        for batch in batches:
+            with accelerator.accumulate(model):
+                course.append((scheduler.get_last_lr()[0], accelerator.sync_gradients))
+                accelerator.backward(model(batch["n"].float()[:, None]).mean())
+                optimizer.step(), scheduler.step(), optimizer.zero_grad()
+    return course
+
+
+@program
+def accelerate_usual_loop(_):
     return [
-        n
-        for batch in batches
-        for n in real(accelerator.gather_for_metrics({key: batch[key] for key in FEATURES}))
+        usual_loop(kind(unmasked(), 2), True) for kind in (tfrecord.torch.Loader, torch.utils.data.DataLoader)
     ]
+
+
+@program
+def accelerate_with_an_early_length(_):
+    return usual_loop(tfrecord.torch.Loader(unmasked(), 2), False)
+
+
+@program
+def keras_fit(_):
+    class Recording(keras.Sequential):
+        def train_step(self, data):
+            seen.append(data[1].tolist())
+            return super().train_step(data)
+
+    seen, model = [], Recording([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile(loss="mse")
+    pairs = loader(transform=lambda batch, _: (batch["n"][:, None].astype("float32"), batch["n"]))
+    model.fit(pairs, epochs=3, shuffle=False, verbose=0)
+    return seen
 
 
 class Model(torch.nn.Module):
@@ -308,7 +403,8 @@ def run_rank(folder, rank, size):
         )
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="1")
         torch.distributed.init_process_group("gloo", (folder / "group").as_uri(), rank=rank, world_size=size)
-    outcomes = {function.__name__: outcome(function, early) for function in PROGRAMS}
+    chosen = [each for each in PROGRAMS if each.__name__.startswith(os.environ.get("PROGRAMS", ""))]
+    outcomes = {function.__name__: outcome(function, early) for function in chosen}
     Path(f"{rank}.json").write_text(json.dumps(outcomes))
 
 

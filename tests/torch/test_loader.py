@@ -1,17 +1,17 @@
-"""The rules of a loop. test_trainers.py has real ranks; here, PyTorch's fake group plays each rank."""
+"""What a torch.Loader adds to the rules in tests/feed. test_trainers.py has real ranks."""
 
 import gc
+import inspect
 import pickle
 import threading
-from contextlib import contextmanager
 
 import pytest
 
 import tfrecord
-from tests.dali.pipelines import passing
 from tests.support import numbered
 from tests.support.commands import python
-from tests.support.numbered import FEATURES, flat, steps
+from tests.support.numbered import flat, steps
+from tests.torch.groups import as_rank
 
 torch = pytest.importorskip("torch")
 Loader = tfrecord.torch.Loader
@@ -22,17 +22,6 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 @pytest.fixture
 def ds(tmp_path):
     return numbered.dataset(tmp_path, 22)
-
-
-@contextmanager
-def as_rank(rank, size):
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
-    torch.distributed.init_process_group("fake", rank=rank, world_size=size, store=FakeStore())
-    try:
-        yield
-    finally:
-        torch.distributed.destroy_process_group()
 
 
 def plain(ds, epoch=0, shard_id=0, num_shards=1, shuffle=True):
@@ -53,32 +42,17 @@ def test_only_its_use_imports_pytorch(ds):
 
 
 def test_each_loop_takes_its_shard_from_the_group(ds):
-    loader = Loader(ds, 4, shuffle=True)
+    loader = Loader(ds, 4, shuffle=True, seed=0)
     with as_rank(1, 3):
         assert (len(loader), steps(loader)) == (2, plain(ds, 0, 1, 3))
     assert (len(loader), steps(loader)) == (6, plain(ds, 1))
 
 
-@pytest.mark.parametrize(
-    ("given", "shard"),
-    [({"num_shards": 1}, (0, 1)), ({"num_shards": 4}, (3, 4)), ({"shard_id": 1, "num_shards": 2}, (1, 2))],
-)
-def test_what_it_is_told_comes_first(ds, given, shard):
-    with as_rank(3, 4):
-        assert steps(Loader(ds, 4, shuffle=True, **given)) == plain(ds, 0, *shard)
-
-
-def test_a_shard_that_it_cannot_know_is_loud(ds, monkeypatch):
-    with as_rank(3, 4):
-        with pytest.raises(ValueError, match="give shard_id too"):
-            iter(Loader(ds, 4, num_shards=2))
-        with pytest.warns(UserWarning, match="4 ranks are running"):
-            list(Loader(ds, 4, shard_id=0))
-        with pytest.warns(UserWarning, match="4 ranks are running"):
-            list(tfrecord.Loader(ds, 4))
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(UserWarning, match="once that is initialized"):
-        list(Loader(ds, 4))
+def test_it_lists_every_option_and_refuses_others(ds):
+    own, plain_ones = (inspect.signature(each).parameters for each in (Loader, tfrecord.Loader))
+    assert plain_ones.items() <= own.items()
+    with pytest.raises(TypeError, match="'num_workers'"):
+        Loader(ds, 4, num_workers=2)
 
 
 def test_a_state_loaded_before_the_group_resumes_in_it(ds):
@@ -104,17 +78,7 @@ def test_block_order_resumes_only_on_as_many_ranks(ds):
         resumed.load_state_dict(state)
         assert steps(resumed) == plain(ds, 0, 1, 2, "blocks")[1:]
         with pytest.raises(ValueError, match="on 1 shards, so it cannot resume on 2"):
-            iter(alone)
-
-
-def test_a_loop_that_is_left_early_is_an_epoch_but_a_look_is_none(ds):
-    loader = Loader(ds, 4, shuffle=True)
-    assert steps(loader, 1) == plain(ds)[:1]
-    assert [steps(loader, 2) for _ in range(4)] == [plain(ds, epoch)[:2] for epoch in range(4)]
-    loader.set_epoch(3)
-    assert steps(loader, 2) == plain(ds, 3)[:2]
-    loader.load_state_dict(loader.state_dict())
-    assert steps(loader) == plain(ds, 3)[2:]
+            next(iter(alone))
 
 
 class Labelled(Loader):
@@ -134,12 +98,6 @@ def test_it_pickles_with_its_position(ds):
         assert steps(copy, 1) == plain(ds, 2, 1, 2)[1:2]
 
 
-def test_under_dali_it_takes_its_shard_too(ds):
-    batches = tfrecord.dali.Iterator(passing(Loader(ds, 4, shuffle=True), 4), FEATURES)
-    with as_rank(1, 2):
-        assert steps(batches) == plain(ds, 0, 1, 2)
-
-
 def test_dropping_it_stops_its_threads(ds):
     before = set(threading.enumerate())
     gc.disable()
@@ -155,11 +113,11 @@ def test_dropping_it_stops_its_threads(ds):
 
 def skipping(loader, count):
     """As accelerate's `skip_first_batches`, which test_trainers.py runs, but without its slow import."""
-    ids = (each for step, each in enumerate(loader.batch_sampler) if step >= count)
+    ids = (each for step, each in enumerate(loader.sampler) if step >= count)
     return torch.utils.data.DataLoader(loader.dataset, batch_sampler=ids, collate_fn=loader.collate_fn)
 
 
-@pytest.mark.parametrize("count", [0, 2, 6])
+@pytest.mark.parametrize("count", [0, 2, 5, 6])
 def test_skipped_batches_are_not_read(ds, count):
     expected = plain(ds, 1)[count:]
     for record_id in flat(plain(ds, 1)[:count]):
@@ -170,6 +128,14 @@ def test_skipped_batches_are_not_read(ds, count):
     assert loader.state_dict()["epoch"] == 2
 
 
-def test_skipping_in_an_epoch_that_nobody_has_set_warns(ds):
-    with pytest.warns(UserWarning, match="order of epoch 0"):
-        assert steps(skipping(Loader(ds, 4, shuffle=True), 2)) == plain(ds)[2:]
+def test_skipping_in_an_epoch_that_nobody_has_set_is_an_error(ds):
+    with pytest.raises(ValueError, match=r"Call loader\.set_epoch"):
+        steps(skipping(Loader(ds, 4, shuffle=True), 2))
+    assert steps(skipping(Loader(ds, 4), 2)) == plain(ds, shuffle=False)[2:]
+    assert steps(skipping(Loader(ds, 4, shuffle=True), 0)) == plain(ds)
+
+
+def test_a_dataloader_that_is_built_from_its_parts_is_refused(ds):
+    loader = Loader(ds, 4)
+    with pytest.raises(TypeError, match="auto_shard_dataset=False"):
+        list(torch.utils.data.DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn))

@@ -19,9 +19,14 @@ ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "KERAS_BACKEND": "torch",
     "DO_NOT_TRACK": "1",
 }
-OUR_WARNINGS = ("ranks are running", "third time", "told its epoch")
+MISLEADING_WARNINGS = (
+    "many workers",
+    "DistributedSampler",
+    "batch sampler",
+)  # that a DataLoader may get, and a loader must not
 
 
 class Runs:
@@ -33,7 +38,9 @@ class Runs:
         """Each rank's, of a program that neither failed nor was warned."""
         for outcomes in self.outcomes:
             assert "error" not in outcomes[name], outcomes[name]["error"]
-            assert not [each for each in outcomes[name]["warnings"] if any(map(each.count, OUR_WARNINGS))]
+            assert not [
+                each for each in outcomes[name]["warnings"] if any(map(each.count, MISLEADING_WARNINGS))
+            ]
         return [outcomes[name]["result"] for outcomes in self.outcomes]
 
     def expected(self, rank, epochs, limit=None, shuffle=True):
@@ -48,7 +55,23 @@ def check_lightning(runs):
         validation = runs.expected(rank, [0], shuffle=False)
         assert seen["val"] == validation[:2] + validation * 3  # Lightning tries two batches first
     assert sorted(flat(flat(seen["train"] for seen in results))) == sorted([*range(RECORDS)] * 3)
-    assert sorted(flat(flat(runs.results("lightning_predictions")))) == list(range(RECORDS))
+    for rank, predictions in enumerate(runs.results("lightning_predictions")):
+        assert predictions == [[step[::-1] for step in runs.expected(rank, [0], shuffle=False)]] * 2
+
+
+def check_lightnings_metric_is_exact(runs):
+    for logged in runs.results("lightning_exact_metric"):
+        assert logged == {"right": 6, "rows": 17, "accuracy": pytest.approx(6 / 17)}
+
+
+def check_fabric(runs):
+    for rank, result in enumerate(runs.results("fabric_epochs")):
+        assert result == [runs.expected(rank, range(3)), 6 // runs.size, RECORDS]
+
+
+def check_keras(runs):
+    for rank, seen in enumerate(runs.results("keras_fit")):
+        assert seen in (runs.expected(rank, range(first, first + 3)) for first in (0, 1))  # 1 if Keras peeks
 
 
 def check_lightnings_short_epochs(runs):
@@ -59,12 +82,6 @@ def check_lightnings_short_epochs(runs):
 def check_lightning_keeps_a_state_that_the_program_loaded(runs):
     for rank, seen in enumerate(runs.results("lightning_after_a_state_of_the_programs_own")):
         assert seen == runs.expected(rank, [5], 3)[1:] + runs.expected(rank, [6], 2)
-
-
-def check_lightning_with_a_plain_loader_and_no_shard(runs):
-    for outcomes in runs.outcomes:
-        warned = [each for each in outcomes["lightning_without_a_shard"]["warnings"] if "2 ranks are" in each]
-        assert len(warned) == runs.size - 1
 
 
 def check_lightning_resumes(runs):
@@ -80,15 +97,36 @@ def check_batches_move_with_their_raggeds(runs):
     assert runs.results("moved_batches") == [["meta"] * 4] * runs.size
 
 
+def by_step(results):
+    """The ranks' batches of each step, joined. A prepared loader divides the last step in its own way."""
+    return [flat(step) for step in zip(*results, strict=True)]
+
+
 def check_accelerate(runs):
-    for rank, seen in enumerate(runs.results("accelerate_epochs")):
-        assert seen == {"whole": runs.expected(rank, range(2)), "short": runs.expected(rank, range(4), 2)}
-    assert runs.results("accelerate_metrics") == [list(range(RECORDS))] * runs.size
+    results, ranks = runs.results("accelerate_epochs"), range(runs.size)
+    for name, epochs, limit in ("whole", range(2), None), ("short", range(4), 2):
+        expected = by_step(runs.expected(rank, epochs, limit) for rank in ranks)
+        assert by_step(each[name] for each in results) == expected
+    for count, rows in flat(runs.results("accelerate_metrics")):
+        assert rows == list(range(count))
+
+
+def check_accelerates_usual_loop_goes_as_with_a_dataloader(runs):
+    for ours, theirs in runs.results("accelerate_usual_loop"):
+        assert ours == theirs
+        assert ours[-1][0] > 0
+    for outcomes in runs.outcomes:
+        early = outcomes["accelerate_with_an_early_length"]
+        if runs.size == 1:
+            assert early["result"] == theirs
+        else:
+            assert "len(loader) * accelerator.num_processes" in early["error"]
 
 
 def check_accelerate_resumes(runs):
-    for rank, seen in enumerate(runs.results("accelerate_resumed")):
-        assert seen == dict.fromkeys(["registered", "skipped"], runs.expected(rank, [1, 2])[1:])
+    expected = by_step(runs.expected(rank, [1, 2])[1:] for rank in range(runs.size))
+    for name in "loaded", "skipped":
+        assert by_step(each[name] for each in runs.results("accelerate_resumed")) == expected
 
 
 def check_trainer_resumes(runs):
@@ -103,9 +141,9 @@ def check_trainer_resumes(runs):
 
 
 def check_trainer_takes_a_dataset_but_no_loader_as_one(runs):
-    by_step = [flat(step) for step in zip(*runs.results("trainer_given_a_dataset"), strict=True)]
-    length = len(by_step) // 3
-    epochs = [flat(by_step[at : at + length])[:RECORDS] for at in range(0, len(by_step), length)]
+    joined = by_step(runs.results("trainer_given_a_dataset"))
+    length = len(joined) // 3
+    epochs = [flat(joined[at : at + length])[:RECORDS] for at in range(0, len(joined), length)]
     assert [sorted(epoch) for epoch in epochs] == [list(range(RECORDS))] * 3
     assert epochs[0] != epochs[1]
     for outcomes in runs.outcomes:
@@ -115,11 +153,12 @@ def check_trainer_takes_a_dataset_but_no_loader_as_one(runs):
 @pytest.mark.timeout(600)
 def test_trainers(tmp_path, subtests):
     """One test, or each of pytest's workers would run the programs."""
+    pytest.importorskip("torch")
     numbered.write(tmp_path / "data", RECORDS, fill=lambda n: {"tokens": [n] * (n % 3)} if n % 3 else {})
     done = subprocess.run(
         [sys.executable, "-m", "tests.torch.programs", tmp_path],
         cwd=Path(__file__).parents[2],
-        env=os.environ | ENVIRONMENT,
+        env=os.environ | ENVIRONMENT | {"KERAS_HOME": str(tmp_path)},
         capture_output=True,
         text=True,
     )

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from tfrecord.base.public import overridable
 from tfrecord.base.workers import Cancelled
 from tfrecord.dali.source import Pipeline, PipelineInput, dali, inputs_of
-from tfrecord.dali.suspects import describe_batches
 from tfrecord.decode.decoder import Batch
-from tfrecord.feed.cursor import Delivery, EpochSetter, Run
-from tfrecord.order.schedule import Position
+from tfrecord.feed.loop import Delivery, EpochSetter, Looping, Run
+from tfrecord.order.schedule import Position, Step
 
 
-class Iterator:
+class Iterator(Looping):
     """Runs a pipeline that has one `external_source` or `reader`. A loop is an epoch.
 
-    A batch is a dict of PyTorch tensors, with a list of them where the samples differ in shape.
+    A batch is a dict of PyTorch tensors, with a list of them where the samples differ in shape. The state is
+    a `Loader`'s, and counts what has come out of the pipeline, not what has gone in.
 
     Args:
         output_map: a name for each of the pipeline's outputs.
@@ -43,37 +42,11 @@ class Iterator:
             raise ValueError(f"the pipeline has {count} outputs, but output_map is {self._names}")
 
         self._pipe, self._input = pipe, _only_input(pipe)
-        self._cursor = self._input.feed.cursor
-        self._epoch_setter = EpochSetter(self._cursor)
-
-    def __len__(self) -> int:
-        """Steps in an epoch, the same on every shard."""
-        return len(self._cursor)
+        self._loop = self._input.feed.loop
+        self._epoch_setter = EpochSetter(self._loop)
 
     def __iter__(self) -> Generator[dict[str, Any], None, None]:
-        return self._cursor.loop(partial(PipelineRun, self._pipe, self._input, self._to_batch))
-
-    @overridable
-    def sampler(self) -> EpochSetter:
-        """Lightning calls its `set_epoch`."""
-        return self._epoch_setter
-
-    @overridable
-    def batch_sampler(self) -> object:
-        """Lightning looks for this wherever there is a `sampler`."""
-        return None
-
-    def set_epoch(self, epoch: int) -> None:
-        """Goes to the start of an epoch, unless a state from within that epoch has just been loaded."""
-        self._cursor.set_epoch(epoch)
-
-    def state_dict(self) -> dict[str, Any]:
-        """A `Loader`'s state, which counts what has come out of the pipeline, not what has gone in."""
-        return self._cursor.state()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next loop goes on with exactly the records that had not come out."""
-        self._cursor.restore(state)
+        return self._loop.batches(partial(PipelineRun, self._pipe, self._input, self._to_batch))
 
     def _to_batch(self, outputs: Iterable[Any]) -> dict[str, Any]:
         return dict(zip(self._names, map(self._to_torch, outputs), strict=True))
@@ -104,7 +77,6 @@ class PipelineRun:
         self, pipe: Pipeline, source: PipelineInput, convert: Callable[[Any], Any], position: Position
     ) -> None:
         self._pipe, self._feed, self._convert = pipe, source.feed, convert
-        self._position = position  # of the batch that comes out next
         if source.has_run:
             _drain(pipe, source)
         self._intake = source.next_batch = Intake(source.feed.start(position))
@@ -118,8 +90,7 @@ class PipelineRun:
             self._name_records(error)
             raise
         if outputs is not None:
-            self._position = self._intake.inside.popleft()
-            return Delivery(self._convert(outputs), self._position)
+            return Delivery(self._convert(outputs), self._intake.inside.popleft())
         if self._intake.error:
             raise self._intake.error
         return None
@@ -128,18 +99,18 @@ class PipelineRun:
         self._intake.close()
 
     def _name_records(self, error: Exception) -> None:
-        if inside := len(self._intake.inside):
-            # The older executor raises at once, ahead of the good batches in its queue.
-            suspects = describe_batches(self._feed, self._position, 1 if self._pipe.exec_dynamic else inside)
-            error.args = (f"{error}\n\n{suspects}",)
+        """An external source cannot set DALI's `source_info`, so DALI's own message names no record."""
+        # The older executor raises at once, ahead of the good batches in its queue.
+        if steps := list(self._intake.inside)[: 1 if self._pipe.exec_dynamic else None]:
+            error.args = (f"{error}\n\n{self._feed.describe_failure('The pipeline', steps)}",)
 
 
 class Intake:
-    """Feeds a pipeline, and remembers the position that follows each batch inside it."""
+    """Feeds a pipeline, and remembers the step of each batch inside it."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.inside: deque[Position] = deque()
+        self.inside: deque[Step] = deque()
         self.error: BaseException | None = None
 
     def __call__(self) -> Batch:
@@ -151,7 +122,7 @@ class Intake:
             return None
         if delivery is None:
             return None
-        self.inside.append(delivery.then)
+        self.inside.append(delivery.step)
         return delivery.batch
 
     def close(self) -> None:

@@ -62,9 +62,9 @@ def external_source(loader: Loader, *, whole_batch: bool = False) -> dict[str, A
     feed = loader.__tfrecord__()
     if feed.transform is not None:
         raise ValueError("DALI takes a loader's own outputs, so do the work of its transform in the pipeline")
-    if not feed.reader.features:
+    if not feed.view.features:
         raise ValueError("DALI takes features, so give the Dataset some; Payload() is the whole record")
-    for name, spec in feed.reader.features.items():
+    for name, spec in feed.view.features.items():
         _check_output(name, spec, whole_batch)
     if not whole_batch and 0 < pipe.max_batch_size < feed.batch_size:
         raise ValueError(
@@ -74,28 +74,28 @@ def external_source(loader: Loader, *, whole_batch: bool = False) -> dict[str, A
 
     source = PipelineInput(feed, pipe, whole_batch)
     inputs_of.setdefault(pipe, []).append(source)
-    return {name: source.nodes(name, output) for name, output in output_types(feed.reader.features).items()}
+    return {name: source.nodes(name, output) for name, output in output_types(feed.view.features).items()}
 
 
 class Epochs:
     """A loader's batches, with None after each epoch."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
-        self._loop: Generator[Batch, None, None] | None = None
+    def __init__(self, feed: Feed, prefetched: int) -> None:
+        self._feed, self._prefetched = feed, prefetched
+        self._batches: Generator[Batch, None, None] | None = None
 
     def __call__(self) -> Batch:
-        cursor = self._feed.cursor
-        self._loop = self._loop or cursor.loop(self._feed.start)
+        loop = self._feed.loop
+        self._batches = self._batches or loop.batches(self._feed.start, self._prefetched)
         try:
-            return next(self._loop)
+            return next(self._batches)
         except StopIteration:
-            self._loop = None
+            self._batches = None
             return None
         except BaseException:
             # A pipeline survives this. Its next run must try that batch again, not seem to end the epoch.
-            self._loop = None
-            cursor.seek(cursor.position, resume=True)
+            self._batches = None
+            loop.seek(loop.position)
             raise
 
 
@@ -104,11 +104,11 @@ class PipelineInput:
 
     def __init__(self, feed: Feed, pipe: Pipeline, whole_batch: bool) -> None:
         self.feed, self.whole_batch = feed, whole_batch
-        self.next_batch: Callable[[], Batch] = Epochs(feed)  # None ends the pipeline's epoch
+        self.next_batch: Callable[[], Batch] = Epochs(feed, _count_prefetched(pipe))  # None ends an epoch
         self.has_run = False
         self._gpu = None if feed.decoder.device_id is None else GpuNodes(feed.decoder, pipe, whole_batch)
         self._is_copied_at_once = type(pipe) is dali().Pipeline  # one in debug mode keeps what it is given
-        self._record_size = feed.reader.mean_size
+        self._record_size = feed.view.mean_size
         self._batch: Batch = None
         self._served: set[object] | None = None
 
@@ -144,6 +144,10 @@ class PipelineInput:
         if self._batch is None:
             raise StopIteration
         return self._batch
+
+
+def _count_prefetched(pipe: Pipeline) -> int:
+    return int(pipe.cpu_queue_size + (pipe.gpu_queue_size if pipe.exec_separated else 0))
 
 
 def _check_output(name: str, spec: Spec, whole_batch: bool) -> None:

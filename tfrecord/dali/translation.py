@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tfrecord.base.arguments import OnDamage
+from tfrecord.base.messages import warn
 from tfrecord.dali.source import current_pipeline, external_source, unconverted
 from tfrecord.dataset import Dataset
-from tfrecord.loader import FIRST_SHARD, ONE_SHARD, Loader
+from tfrecord.loader import Loader
 from tfrecord.order.order import LastBatch
 from tfrecord.schema.numbers import Fixed, VarLen
 from tfrecord.schema.spec import Features, Spec
@@ -81,8 +81,8 @@ def reader(
     path: Paths,
     features: Features,
     index_path: Paths | None = None,
-    shard_id: int | None = FIRST_SHARD,
-    num_shards: int | None = ONE_SHARD,
+    shard_id: int | None = None,
+    num_shards: int | None = None,
     pad_last_batch: bool = False,
     random_shuffle: bool = False,
     shuffle_after_epoch: bool = False,
@@ -106,7 +106,6 @@ def reader(
     if pad_last_batch and last_batch not in (None, "pad"):
         raise ValueError(f"pad_last_batch=True means last_batch='pad', not {last_batch!r}; give only one")
     shuffle = bool(random_shuffle or shuffle_after_epoch)
-    num_shards = ONE_SHARD if num_shards is None else num_shards
     ds = Dataset(
         path,
         features,
@@ -120,8 +119,8 @@ def reader(
         ds,
         pipe.max_batch_size,
         shuffle=shuffle,
-        seed=_shared_seed(seed, shuffle_after_epoch_seed, num_shards) if shuffle else 0,
-        shard_id=FIRST_SHARD if shard_id is None else shard_id,
+        seed=_choose_seed(seed, shuffle_after_epoch_seed, num_shards or 1) if shuffle else None,
+        shard_id=shard_id,
         num_shards=num_shards,
         last_batch=last_batch or ("pad" if pad_last_batch else "partial"),
     )
@@ -147,17 +146,16 @@ def _check(features: Features, device: str | None, others: Mapping[str, Any]) ->
         )
 
 
-def _shared_seed(seed: int | None, epoch_seed: int | None, num_shards: int) -> int:
+def _choose_seed(seed: int | None, epoch_seed: int | None, num_shards: int) -> int | None:
     """DALI lets each rank have its own `seed`. Here the shards would then overlap, unnoticed."""
     if epoch_seed is not None:
         return epoch_seed
     if seed in (None, -1):
-        return 0
+        return None
     if num_shards > 1:
-        warnings.warn(
+        warn(
             "seed has no effect with num_shards > 1, since all ranks must share one order; "
-            "choose it with shuffle_after_epoch_seed, the same on every rank",
-            stacklevel=3,
+            "choose it with shuffle_after_epoch_seed, the same on every rank"
         )
         return 0
     return seed

@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-import os
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfrecord.base.arrays import Integers
+from tfrecord.base.messages import warn
+from tfrecord.base.process import PerProcess
 from tfrecord.decode.decoder import Batch, Decoder, DeviceDecoder
-from tfrecord.feed.cursor import Cursor, Delivery, Run
-from tfrecord.feed.prefetch import Prefetcher
-from tfrecord.feed.submissions import Submitter
-from tfrecord.feed.windows import with_windows
-from tfrecord.order.order import key_for
-from tfrecord.order.schedule import Position
-from tfrecord.read.fetch import Fetcher
+from tfrecord.feed.loop import Delivery, Loop, Run
+from tfrecord.feed.prefetch import BatchMaker, Finished, Prefetcher, is_scattered, with_windows
+from tfrecord.inflate.seek import MIN_SPAN_WITH_WINDOW
+from tfrecord.order import order
+from tfrecord.order.schedule import Position, Schedule, Step
 from tfrecord.read.reader import Reader
+from tfrecord.read.views import View
+from tfrecord.schema.rows import Mask
 from tfrecord.schema.spec import output_types
+
+if TYPE_CHECKING:
+    from tfrecord.feed.submissions import Submitter
+
+MAX_PASSES = 8  # over compressed data in a shuffled epoch, which makes one for each window
+MAX_NAMED_RECORDS = 1024  # in one error
+
+Transform = Callable[[Batch, np.random.Generator], Any]
 
 
 @dataclass
@@ -31,90 +42,191 @@ class Stats:
     wait_seconds: float = 0.0
 
 
-Transform = Callable[[Batch, np.random.Generator], Any]
-
-
 class Feed:
     def __init__(
         self,
-        reader: Reader,
-        cursor: Cursor,
+        view: View,
+        loop: Loop,
         decoder: Decoder,
         threads: int,
         depth: int,
         transform: Transform | None,
     ) -> None:
-        self.reader, self.cursor, self.decoder, self.transform = reader, cursor, decoder, transform
+        self.view, self.loop, self.decoder, self.transform = view, loop, decoder, transform
         self._threads, self._depth = threads, depth
-        self._idle: list[Fetcher] = []  # the last epoch's, which keeps its maps
+        self._idle: PerProcess[Reader] = PerProcess()  # the last epoch's, which keeps its maps
+        self._sampler_scatters: bool | None = None
+        has_mask = any(isinstance(spec, Mask) for spec in (view.features or {}).values())
+        self._wants_stand_ins = has_mask or loop.schedule.steps.last_batch != "partial"
+        self._suspects = Suspects(view, self._wants_stand_ins)
         self.stats = Stats()
 
     @property
     def batch_size(self) -> int:
-        return self.cursor.schedule.steps.batch_size
+        return self.loop.schedule.steps.batch_size
 
-    def start(self, position: Position) -> Run:
-        """The batches from this position on. It leaves the cursor where it is."""
+    def start(self, position: Position, convert: Callable[[Any], Any] | None = None) -> Run:
+        """The batches from this position on. It leaves the loop where it is.
+
+        Args:
+            convert: runs on the loader's threads, after the transform.
+        """
         on_device = self.decoder if isinstance(self.decoder, DeviceDecoder) else None
         if on_device:
             on_device.begin_loop()
-        schedule, idle = self.cursor.schedule, [self._idle.pop() for _ in self._idle[:1]]
-        if idle and idle[0].process == os.getpid():
-            fetcher = idle[0]
-        else:
-            fetcher = self.reader.fetcher(self.decoder, self._threads, for_epochs=True)
-        steps = schedule.from_position(position, self.cursor.repeat)
-        if fetcher.catalog.compressed and schedule.order != "blocks":
-            steps = with_windows(steps, fetcher, self._threads)
+        schedule, features = self.loop.schedule, self.view.features or {}
+        is_for_training = schedule.shuffles or self._does_sampler_scatter(position.epoch) or self.loop.repeat
+        reader = self._idle.pop() or self.view.reader(self.decoder, self._threads, for_epochs=True)
+        steps = schedule.from_position(position, self.loop.repeat)
+        if reader.table.compressed and schedule.order != "blocks":
+            steps = with_windows(steps, reader, self._threads)
+        views_records = any(each.item == "bytes" for each in output_types(features).values())
+        last_work = _LastWork(self.transform, convert, schedule, self._suspects)
+        maker = BatchMaker(
+            reader,
+            schedule.steps,
+            wants_stand_ins=self._wants_stand_ins,
+            may_copy=is_for_training,
+            may_view=not (views_records or on_device),
+            last_work=last_work if self.transform or convert else None,
+        )
+        ahead: Prefetcher | Submitter
         if on_device:
-            submitter = Submitter(steps, fetcher, on_device, self._threads, self._depth)
-            return _HandOver(submitter, fetcher, self.stats, self._idle)
-        views_records = any(
-            each.item == "bytes" for each in output_types(self.reader.features or {}).values()
-        )
-        finish = self.transform and partial(
-            _transform, self.transform, schedule.seed, schedule.steps.shard_id
-        )
-        prefetcher = Prefetcher(steps, fetcher, self._threads, self._depth, not views_records, finish)
-        return _HandOver(prefetcher, fetcher, self.stats, self._idle)
+            from tfrecord.feed.submissions import Submitter
+
+            ahead = Submitter(steps, maker, on_device, self._threads, self._depth)
+        else:
+            ahead = Prefetcher(steps, maker, self._threads, self._depth)
+        return _HandOver(ahead, reader, self.stats, self._idle)
+
+    def describe_failure(self, culprit: str, steps: list[Step]) -> str:
+        """Names the records of steps that have been handed over."""
+        schedule = self.loop.schedule
+        drawn = [next(schedule.from_position(step.at, repeat=False)).draw.ids() for step in steps]
+        return self._suspects.describe(culprit, drawn)
 
     def close(self) -> None:
-        self.cursor.close()
-        self._idle.clear()
+        self.loop.close()
+        if idle := self._idle.pop():
+            idle.close()
         self.decoder.close()
 
+    def _does_sampler_scatter(self, epoch: int) -> bool:
+        """Judged once, by the first ids. It then warns where that is slow."""
+        if self._sampler_scatters is None and (sample := self.loop.schedule.sample(epoch)) is not None:
+            self._sampler_scatters = is_scattered(sample.peek())
+            if self._sampler_scatters and (kind := find_slow_storage(self.view)):
+                cure = 'select or mix, and use shuffle="blocks"'
+                warn(f"a sampler that jumps about is slow on {kind} files; {cure}")
+        return bool(self._sampler_scatters)
 
-def _transform(transform: Transform, seed: int, shard_id: int, batch: Batch, at: Position) -> Any:
-    return transform(batch, np.random.default_rng(key_for("transform", seed, *at, shard_id)))
+
+def find_slow_storage(view: View) -> str | None:
+    """The kind of file that makes reading this data in random order slow, if there is one."""
+    table = view.table()
+    compressed = np.flatnonzero(table.entries["codec"])
+    is_large = table.data_sizes[compressed].sum() > MAX_PASSES * order.WINDOW_BYTES
+    wastes_most = is_large and view.mean_size * MAX_PASSES < MIN_SPAN_WITH_WINDOW
+    if wastes_most or any(table.file(at).indexed().lacks_seek_points for at in compressed.tolist()):
+        return "compressed"
+    return "remote" if table.remote else None
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Names the records of batches that somebody else's code has failed on. It reads none of them."""
+
+    view: View
+    keeps_rows: bool  # a stand-in takes the row of each record that is left out
+
+    def describe(self, culprit: str, batches: list[Integers]) -> str:
+        which = "this batch" if len(batches) == 1 else f"one of these {len(batches)} batches"
+        with closing(self.view.reader()) as reader:
+            lines = [line for ids in batches for line in self._name_records(reader, ids)]
+        return "\n".join([f"{culprit} failed on {which}. Dataset(exclude=...) takes the ids.", *lines])
+
+    def _name_records(self, reader: Reader, ids: Integers) -> Iterator[str]:
+        wanted = reader.wanted(ids)
+        rows = np.flatnonzero(np.isin(ids, wanted)) if self.keeps_rows else np.arange(len(wanted))
+        named = zip(rows[:MAX_NAMED_RECORDS], wanted.tolist(), self.view.opened_ids(wanted), strict=False)
+        for row, record_id, opened_id in named:
+            yield f"  sample {row}, id {opened_id}: {reader.describe(record_id)}"
+        if len(wanted) > MAX_NAMED_RECORDS:
+            yield f"  and {len(wanted) - MAX_NAMED_RECORDS:,} more"
+        if len(wanted) == 0:
+            yield "  only stand-ins, which are copies of the epoch's first intact record"
+
+
+@dataclass(frozen=True)
+class _LastWork:
+    transform: Transform | None
+    convert: Callable[[Any], Any] | None
+    schedule: Schedule
+    suspects: Suspects
+
+    def __call__(self, batch: Batch, step: Step, ids: Integers) -> Any:
+        if self.transform:
+            seed, shard_id = self.schedule.seed, self.schedule.steps.shard_id
+            key = order.key_for("transform", seed, step.at.epoch, step.at.consumed, shard_id)
+            try:
+                batch = self.transform(batch, np.random.default_rng(key))
+            except Exception as error:
+                _add_note(error, self.suspects.describe("The transform", [ids]))
+                raise
+        return self.convert(batch) if self.convert else batch
+
+
+def _add_note(error: Exception, note: str) -> None:
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    else:
+        error.args = (f"{error}\n{note}",)
 
 
 class _HandOver:
     """The part of each step that takes place on the consumer's thread."""
 
     def __init__(
-        self, prefetcher: Prefetcher | Submitter, fetcher: Fetcher, stats: Stats, idle: list[Fetcher]
+        self, ahead: Prefetcher | Submitter, reader: Reader, stats: Stats, idle: PerProcess[Reader]
     ) -> None:
-        self._prefetcher, self._fetcher, self._stats, self._idle = prefetcher, fetcher, stats, idle
-        self._epoch_ended = False
+        self._ahead, self._reader, self._stats, self._idle = ahead, reader, stats, idle
+        self._batches_in_epoch: int | None = None  # if this run has taken the epoch from its start
+        self._has_ended_epoch = False
 
     def next(self) -> Delivery | None:
         stats, began = self._stats, time.perf_counter()
-        finished = self._prefetcher.next()
+        while (finished := self._ahead.next()) is not None:
+            self._count(finished)
+            if not finished.is_skipped:
+                break
         stats.wait_seconds += time.perf_counter() - began
         if finished is None:
             return None
-        batch = self._fetcher.decoder.hand_over(finished.batch)
-        self._epoch_ended = finished.then.consumed == 0
+        batch = self._reader.decoder.hand_over(finished.batch)
         stats.batches += 1
         stats.records += finished.records
         stats.bytes += finished.bytes
-        return Delivery(batch, finished.then)
+        return Delivery(batch, finished.step)
 
     def close(self) -> None:
-        self._prefetcher.close()
-        if self._epoch_ended:
-            self._epoch_ended = False
-            self._fetcher.gatherer.rest()
-            self._idle[:] = [self._fetcher]
+        self._ahead.close()
+        if self._has_ended_epoch:
+            self._reader.gatherer.rest()
+            self._idle.get(lambda: self._reader)
         else:
-            self._fetcher.close()
+            self._reader.close()
+
+    def _count(self, finished: Finished) -> None:
+        step = finished.step
+        if step.at.consumed == 0:
+            self._batches_in_epoch = 0
+        self._has_ended_epoch = step.is_last
+        if self._batches_in_epoch is None:
+            return
+        self._batches_in_epoch += not finished.is_skipped
+        if step.is_last:
+            if not self._batches_in_epoch:
+                raise ValueError(
+                    f"epoch {step.at.epoch} has no batch: all its records are excluded or damaged"
+                )
+            self._reader.end_epoch()

@@ -1,45 +1,102 @@
-"""Runs the steps of a loop ahead of its consumer."""
+"""Makes the batches of a loop ahead of its consumer.
+
+Where a step's own records would be slow to reach, it reads a window of several steps' records at a time.
+"""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tfrecord import _native
+from tfrecord.base.arrays import Integers, distinct, offsets_of
+from tfrecord.base.buffers import Allocate
 from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.decode.decoder import Batch
-from tfrecord.feed.windows import Staged, Stager, gather_step
-from tfrecord.order.schedule import Position, Step
-from tfrecord.read.fetch import Fetcher
+from tfrecord.errors import TFRecordError
+from tfrecord.format.records import Records
+from tfrecord.order import order
+from tfrecord.order.epochs import Draw
+from tfrecord.order.order import Window
+from tfrecord.order.schedule import Step
+from tfrecord.read.reader import Attempt, Reader
 
-Finish = Callable[[Batch, Position], Any]  # the last work on a batch, given where its step began
+IN_ORDER_WINDOW_BYTES = 4 << 20  # for each thread
+STEP_COST = 1 << 10  # about the bytes that a waiting step takes
+
+# Gives a window's records in the order of their ids, or None if each step is to gather its own.
+Staged = Task[Records | None]
 
 
 class Finished(NamedTuple):
     batch: Any
     records: int
     bytes: int
-    then: Position
+    step: Step
+    is_skipped: bool
+
+
+@dataclass(frozen=True)
+class BatchMaker:
+    """Turns a step into a batch, on any thread. It owns the rules of which rows a batch has."""
+
+    reader: Reader
+    steps: order.Steps
+    wants_stand_ins: bool  # the program asked for them, so they take the place of whatever is missing
+    may_copy: bool  # a shard with no record for a step may take a stand-in that nobody asked for
+    may_view: bool  # a batch that is kept may keep a window in memory
+    last_work: Callable[[Batch, Step, Integers], Any] | None  # such as a transform; it gets the step's ids
+
+    def make(self, step: Step, staged: list[Staged]) -> Finished:
+        reader = self.reader
+        with stage("gather"):
+            ids = step.draw.ids()
+            gathered = gather_step(reader, reader.wanted(ids), staged, self.may_view, reader.decoder.allocate)
+        with stage("decode"):
+            finished = self.finish(step, gathered, ids)
+        del gathered
+        if self.last_work is None or finished.is_skipped:
+            return finished
+        with stage("transform"):
+            return finished._replace(batch=self.last_work(finished.batch, step, ids))
+
+    def count_rows(self, step: Step, ids: Integers) -> int | None:
+        """None if the batch has a row for each intact record, and no other."""
+        return step.rows if self.wants_stand_ins or (self.steps.for_gather and step.rows > len(ids)) else None
+
+    def finish(
+        self, step: Step, gathered: Records, ids: Integers, attempt: Attempt | None = None
+    ) -> Finished:
+        reader, rows = self.reader, self.count_rows(step, ids)
+        batch, records = None, 0
+        if rows or len(gathered):
+            batch, records = reader.finish(gathered, ids, rows, attempt, spares=step.spares())
+        is_skipped = records == 0 and self.steps.num_shards == 1
+        if not (is_skipped or self.wants_stand_ins) and records < (len(ids) if rows else 1):
+            if not self.may_copy:
+                raise ValueError(
+                    f"shard {self.steps.shard_id} of {self.steps.num_shards} lacks a record for a step that "
+                    "the others take, and a copy would count as data. Add a tfrecord.Mask() to the features, "
+                    "and leave out the rows where it is False; or evaluate with num_shards=1"
+                )
+            if not rows:
+                batch = reader.fetch(ids[:0], 1, spares=step.spares()).batch
+        return Finished(batch, records, int(gathered.sizes.sum()), step, is_skipped)
 
 
 class Prefetcher:
     """Keeps `depth` steps in flight. The consumer hands out the work, so nothing polls or piles up."""
 
-    def __init__(
-        self,
-        steps: Iterator[Step],
-        fetcher: Fetcher,
-        threads: int,
-        depth: int,
-        may_view: bool,
-        finish: Finish | None,
-    ) -> None:
+    def __init__(self, steps: Iterator[Step], maker: BatchMaker, threads: int, depth: int) -> None:
         self._steps, self._threads, self._depth = steps, threads, depth
-        # No task refers to this object, so dropping it stops them.
-        self._work = partial(run_step, fetcher, may_view, finish)
-        self._workers, self._stager = Workers(threads, "tfrecord-decode"), Stager(fetcher)
+        self._work = maker.make  # no task refers to this object, so dropping it stops them
+        self._workers, self._stager = Workers(threads, "tfrecord-decode"), Stager(maker.reader)
         self._pending: deque[Task[Finished]] = deque()
 
     def next(self) -> Finished | None:
@@ -76,17 +133,122 @@ def _raise(error: Exception) -> Finished:
     raise error
 
 
-def run_step(
-    fetcher: Fetcher, may_view: bool, finish: Finish | None, step: Step, staged: list[Staged]
-) -> Finished:
-    with stage("gather"):
-        ids = step.draw.ids()
-        gathered = gather_step(fetcher, fetcher.wanted(ids), staged, may_view, fetcher.decoder.allocate)
-    with stage("decode"):
-        batch, records = fetcher.finish(gathered, ids, step.rows)
-    size = int(gathered.sizes.sum())
-    del gathered
-    if finish:
-        with stage("transform"):
-            batch = finish(batch, step.at)
-    return Finished(batch, records, size, step.then)
+class Stager:
+    """Local plain files only need the kernel to be told. From any other, a window is read into memory."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._staged: dict[Window, Staged] = {}
+        # A compressed file goes on from where the last window ended, so one thread takes them in order.
+        self.workers = Workers(1, "tfrecord-read")
+
+    def stage(self, draw: Draw) -> list[Staged]:
+        """Starts on the draw's windows and the upcoming ones, and forgets all others."""
+        if draw.windows or self._staged:
+            self._staged = {
+                window: self._staged.get(window) or self.workers.submit(partial(_stage, self._reader, window))
+                for window in dict.fromkeys(draw.windows + draw.upcoming)
+            }
+        return [self._staged[window] for window in draw.windows]
+
+
+def _stage(reader: Reader, window: Window) -> Records | None:
+    with stage("gather window"):
+        if reader.table.all_direct:
+            reader.prepare(window.ids)
+            return None
+        try:
+            return reader.gather_unchecked(reader.wanted(distinct(window.ids)), reader.window_buffers.take)
+        except (TFRecordError, FileNotFoundError, PermissionError):
+            return None  # the step that needs that file raises, after the good steps before it
+
+
+def gather_step(
+    reader: Reader, ids: Integers, staged: list[Staged], may_view: bool, allocate: Allocate
+) -> Records:
+    """These ids must be wanted ones. Unless `may_view`, a batch that is kept must not keep a window."""
+    if reader.table.all_direct:
+        return reader.gather(ids, bool(staged), allocate)
+    windows = [window for task in staged if (window := task.result()) is not None]
+    if len(windows) < len(staged) or not (windows := [window for window in windows if len(window)]):
+        return reader.gather(ids, False, allocate)
+    records = (
+        windows[0].take(_places(windows[0], ids))
+        if len(windows) == 1 and may_view
+        else _copied(ids, windows, allocate)
+    )
+    if not reader.decoder.checks_crcs:
+        _native.check(records.buffer, records.starts, records.sizes, records.status)
+    return records
+
+
+def _places(window: Records, ids: Integers) -> Integers:
+    """The rows of those ids that the window has. For the others, they mean nothing."""
+    is_one_run = window.ids[-1] - window.ids[0] == len(window) - 1
+    return ids - window.ids[0] if is_one_run else np.searchsorted(window.ids, ids)
+
+
+def _copied(ids: Integers, windows: list[Records], allocate: Allocate) -> Records:
+    sizes, status = np.zeros(len(ids), np.int64), np.zeros(len(ids), np.uint32)
+    parts, missing = [], np.arange(len(ids))
+    for window in windows:
+        places = _places(window, ids[missing])
+        found = window.ids.take(places, mode="clip") == ids[missing]
+        parts.append((rows := missing[found], part := window.take(places[found])))
+        sizes[rows], status[rows], missing = part.sizes, part.status, missing[~found]
+    starts = offsets_of(sizes)
+    buffer = allocate(int(starts[-1]))
+    for rows, part in parts:
+        _native.copy_ranges(part.buffer, part.starts, part.sizes, buffer, starts[rows])
+    return Records(buffer, starts[:-1], sizes, status, ids, np.ones(len(ids), bool))
+
+
+def with_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[Step]:
+    """Makes windows of neighbouring steps, so that a compressed span is inflated once for them all."""
+    groups = _groups(steps, reader, threads)
+    current = next(groups, None)
+    while current:
+        try:
+            following, error = next(groups, None), None
+        except Exception as raised:  # a sampler's, which comes after the steps before it
+            following, error = None, raised
+        upcoming = following[0].draw.windows if following else ()
+        yield from (step._replace(draw=step.draw._replace(upcoming=upcoming)) for step in current)
+        if error:
+            raise error
+        current = following
+
+
+def _groups(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[list[Step]]:
+    """They start small, so that the first batch comes soon. Ids that are scattered get the largest."""
+    table = reader.table
+    record_size = int(table.data_sizes.sum()) / max(1, len(table))
+    goal = size = 0.0
+    taken: list[tuple[Step, Integers]] = []
+
+    def group() -> list[Step]:
+        window = Window(0, np.concatenate([ids for _, ids in taken]))
+        return [step._replace(draw=Draw(ids.copy, (window,))) for step, ids in taken]
+
+    try:
+        for step in steps:
+            taken.append((step, step.draw.ids()))
+            size += len(taken[-1][1]) * record_size + STEP_COST
+            if size >= goal:
+                yield (made := group())
+                limit = (
+                    order.WINDOW_BYTES
+                    if is_scattered(made[0].draw.windows[0].ids)
+                    else threads * IN_ORDER_WINDOW_BYTES
+                )
+                goal, taken, size = min(4 * size, limit, order.WINDOW_BYTES), [], 0
+    except Exception:
+        if taken:
+            yield group()
+        raise
+    if taken:
+        yield group()
+
+
+def is_scattered(ids: Integers) -> bool:
+    return bool(np.count_nonzero(ids[1:] < ids[:-1]) > len(ids) / 3)

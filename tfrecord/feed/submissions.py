@@ -19,31 +19,30 @@ from tfrecord.base.buffers import Allocate, Buffer
 from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.decode.decoder import Batch, DeviceDecoder
-from tfrecord.feed.prefetch import Finished, run_step
-from tfrecord.feed.windows import Staged, Stager, gather_step, is_scattered
+from tfrecord.feed.prefetch import BatchMaker, Finished, Staged, Stager, gather_step, is_scattered
 from tfrecord.format.records import Records
 from tfrecord.order.schedule import Step
-from tfrecord.read.fetch import Fetcher
+from tfrecord.read.reader import Reader
 
 MIN_BYTES = 8 << 20  # of records, which a submission aims for; several steps never have twice as many
 MAX_DECODED_BYTES = 64 << 20
 MAX_STEPS = 64
 
 
-class Group(NamedTuple):
+class Submission(NamedTuple):
     """Neighbouring steps of one epoch, and the windows that hold their records."""
 
     steps: list[Step]
     staged: list[Staged]
 
 
-class Outcome(NamedTuple):
+class Decoded(NamedTuple):
     finished: list[Finished]
     error: Exception | None = None  # of the step after those
-    rest: Group | None = None  # the steps that there was no room for
+    rest: Submission | None = None  # the steps that there was no room for
 
 
-Queued = Callable[[], Outcome]  # waits for the device
+Queued = Callable[[], Decoded]  # waits for the device
 
 
 class _NoRoom(Exception):
@@ -54,16 +53,17 @@ class Submitter:
     """Keeps `depth` submissions in flight. The threads that gather them leave the waiting to another."""
 
     def __init__(
-        self, steps: Iterator[Step], fetcher: Fetcher, decoder: DeviceDecoder, threads: int, depth: int
+        self, steps: Iterator[Step], maker: BatchMaker, decoder: DeviceDecoder, threads: int, depth: int
     ) -> None:
-        self._steps, self._fetcher, self._decoder, self._depth = steps, fetcher, decoder, depth
+        self._steps, self._maker, self._decoder, self._depth = steps, maker, decoder, depth
+        reader = maker.reader
         self._gatherers, self._waiter = Workers(threads, "tfrecord-decode"), Workers(1, "tfrecord-wait")
-        self._stager = Stager(fetcher)
-        self._pending: deque[Task[Outcome]] = deque()
+        self._stager = Stager(reader)
+        self._pending: deque[Task[Decoded]] = deque()
         self._ready: deque[Finished] = deque()
         self._error: Exception | None = None
-        self._rest: Group | None = None
-        self._record_size = int(fetcher.catalog.data_sizes.sum()) / max(1, len(fetcher.catalog))
+        self._rest: Submission | None = None
+        self._record_size = int(reader.table.data_sizes.sum()) / max(1, len(reader.table))
         self._max_steps = 1  # so that the first batch comes soon
 
     def next(self) -> Finished | None:
@@ -98,13 +98,13 @@ class Submitter:
             if group.steps:
                 self._pending.append(self._submit(group))
             if error:
-                self._pending.append(self._waiter.submit(partial(Outcome, [], error)))
+                self._pending.append(self._waiter.submit(partial(Decoded, [], error)))
             if error or not group.steps:
                 return
 
-    def _next_group(self) -> tuple[Group, Exception | None]:
+    def _next_group(self) -> tuple[Submission, Exception | None]:
         """With a sampler's error, which takes its turn after these steps."""
-        steps, staged = group = Group([], [])
+        steps, staged = group = Submission([], [])
         max_steps, self._max_steps = self._max_steps, MAX_STEPS
         while True:
             try:
@@ -120,19 +120,20 @@ class Submitter:
                 len(steps) == max_steps
                 or len(steps) * step.rows * self._record_size >= MIN_BYTES
                 or (len(steps) + 1) * step.rows * self._decoder.row_size > MAX_DECODED_BYTES
-                or step.then.epoch != step.at.epoch
+                or step.is_last
                 or (windows and len(steps) > 1)  # or one group could keep any number of them in memory
             ):
                 return group, None
 
-    def _submit(self, group: Group) -> Task[Outcome]:
+    def _submit(self, group: Submission) -> Task[Decoded]:
         """No task refers to this object, so dropping it stops them."""
-        queued = self._gatherers.submit(partial(_queue, self._fetcher, self._decoder, group))
+        queued = self._gatherers.submit(partial(_queue, self._maker, self._decoder, group))
         return self._waiter.submit(lambda: queued.result()())
 
 
-def _queue(fetcher: Fetcher, decoder: DeviceDecoder, group: Group) -> Queued:
-    """A step in which a record fails is left to the fetcher, which settles it as it would on the CPU."""
+def _queue(maker: BatchMaker, decoder: DeviceDecoder, group: Submission) -> Queued:
+    """A step in which a record fails is left to the reader, which settles it as it would on the CPU."""
+    reader = maker.reader
     with stage("gather"):
         ids = [step.draw.ids() for step in group.steps]
         # A draw gives its ids only once.
@@ -141,51 +142,60 @@ def _queue(fetcher: Fetcher, decoder: DeviceDecoder, group: Group) -> Queued:
             for step, each in zip(group.steps, ids, strict=True)
         ]
         try:
-            parts = _gather_some(fetcher, ids, group.staged)
+            parts = _gather_some(reader, ids, group.staged)
         except Exception:
             if len(steps) == 1:
                 raise
             parts = []
     if not parts:  # one at a time, the step that needs the bad file raises after those before it
-        outcome = _in_turn(partial(run_step, fetcher, False, None, step, group.staged) for step in steps)
+        outcome = _in_turn(partial(maker.make, step, group.staged) for step in steps)
         return lambda: outcome
 
-    rest = Group(steps[len(parts) :], group.staged) if len(parts) < len(steps) else None
+    rest = Submission(steps[len(parts) :], group.staged) if len(parts) < len(steps) else None
     with stage("decode"):
-        rows = list(map(fetcher.arranged, parts, ids, [step.rows for step in steps]))
-        wait = decoder.submit([each for each in rows if each is not None])
+        rows = list(map(reader.arranged, parts, ids, map(maker.count_rows, steps, ids)))
+        waits = list(map(decoder.submit, _runs_of_one_size([each for each in rows if each])))
 
     def finish(number: int, batches: Iterator[Batch]) -> Finished:
         step, gathered, records = steps[number], parts[number], rows[number]
-        attempt = None if records is None else (records, next(batches))
-        batch, count = fetcher.finish(gathered, ids[number], step.rows, attempt)
-        return Finished(batch, count, int(gathered.sizes.sum()), step.then)
+        return maker.finish(step, gathered, ids[number], (records, next(batches)) if records else None)
 
-    def finish_all() -> Outcome:
+    def finish_all() -> Decoded:
         with stage("decode"):
-            batches = iter(wait())
+            batches = iter([batch for wait in waits for batch in wait()])
             outcome = _in_turn(partial(finish, number, batches) for number in range(len(parts)))
         return outcome._replace(rest=rest)
 
     return finish_all
 
 
-def _gather_some(fetcher: Fetcher, ids: list[Integers], staged: list[Staged]) -> list[Records]:
+def _runs_of_one_size(steps: list[Records]) -> list[list[Records]]:
+    """The device takes steps with equally many rows, of which only the last may have fewer."""
+    runs: list[list[Records]] = []
+    for step in steps:
+        if runs and len(step) <= len(runs[-1][-1]) == len(runs[-1][0]):
+            runs[-1].append(step)
+        else:
+            runs.append([step])
+    return runs
+
+
+def _gather_some(reader: Reader, ids: list[Integers], staged: list[Staged]) -> list[Records]:
     """The records of the first step and of those after it that there is room for, in one buffer."""
-    wanted = list(map(fetcher.wanted, ids))
+    wanted = list(map(reader.wanted, ids))
     joined, bounds = np.concatenate(wanted), list(accumulate(map(len, wanted), initial=0))
 
     def within_limit(size: int) -> Buffer:
         if size > 2 * MIN_BYTES and len(ids) > 1:
             raise _NoRoom  # which is rare, so the sizes are not looked up twice for every submission
-        return fetcher.decoder.allocate(size)
+        return reader.decoder.allocate(size)
 
     try:
-        whole = _gather(fetcher, joined, staged, within_limit)
+        whole = _gather(reader, joined, staged, within_limit)
     except _NoRoom:
-        room = np.searchsorted(fetcher.sizes(joined).cumsum(), 2 * MIN_BYTES, "right")
+        room = np.searchsorted(reader.sizes(joined).cumsum(), 2 * MIN_BYTES, "right")
         bounds = bounds[:2] + [bound for bound in bounds[2:] if bound <= room]
-        whole = _gather(fetcher, joined[: bounds[-1]], staged, fetcher.decoder.allocate)
+        whole = _gather(reader, joined[: bounds[-1]], staged, reader.decoder.allocate)
     return [
         Records(
             whole.buffer, whole.starts[at], whole.sizes[at], whole.status[at], whole.ids[at], whole.mask[at]
@@ -194,17 +204,17 @@ def _gather_some(fetcher: Fetcher, ids: list[Integers], staged: list[Staged]) ->
     ]
 
 
-def _gather(fetcher: Fetcher, ids: Integers, staged: list[Staged], allocate: Allocate) -> Records:
-    if fetcher.decoder.checks_crcs and not staged and is_scattered(ids):
-        return fetcher.gather_scattered(ids, allocate)
-    return gather_step(fetcher, ids, staged, False, allocate)
+def _gather(reader: Reader, ids: Integers, staged: list[Staged], allocate: Allocate) -> Records:
+    if reader.decoder.checks_crcs and not staged and is_scattered(ids):
+        return reader.gather_scattered(ids, allocate)
+    return gather_step(reader, ids, staged, False, allocate)
 
 
-def _in_turn(steps: Iterator[Callable[[], Finished]]) -> Outcome:
+def _in_turn(steps: Iterator[Callable[[], Finished]]) -> Decoded:
     finished = []
     try:
         for step in steps:
             finished.append(step())
     except Exception as error:
-        return Outcome(finished, error)
-    return Outcome(finished)
+        return Decoded(finished, error)
+    return Decoded(finished)

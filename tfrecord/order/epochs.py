@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache, partial, reduce
 from itertools import accumulate, islice, pairwise, starmap
@@ -15,11 +14,11 @@ import numpy as np
 from tfrecord.base.arrays import Integers, as_array
 from tfrecord.order import order
 from tfrecord.order.blend import Forks, ingredients, passes
-from tfrecord.order.order import BlockOrder, Runs, Steps, Window, key_for, permuted
+from tfrecord.order.order import BlockOrder, BlockRules, Runs, Steps, Window, key_for, permuted
 from tfrecord.order.picks import picks_of
 from tfrecord.order.source import Blend, Ingredient, Layout
 
-MIN_WINDOW_BYTES = 8 << 20  # of a source in a mix
+MIN_WINDOW_BYTES, MAX_FULL_WINDOWS = 8 << 20, 16  # of a source in a mix; more sources share that much
 POSITIONS_AHEAD = 8192
 
 
@@ -70,7 +69,7 @@ def _in_stretches(ids: Callable[[range], Integers], length: int, ahead: int) -> 
 
     def draw(positions: range) -> Draw:
         nonlocal stretch, made
-        if positions.stop > stretch.stop:
+        if positions.start < stretch.start or positions.stop > stretch.stop:
             stretch = range(positions.start, min(positions.stop + ahead, length))
             made = cache(partial(ids, stretch))
         return Draw(partial(_part_of, made, positions.start - stretch.start, len(positions)))
@@ -115,9 +114,10 @@ def _windows(
         position = window.end
 
 
-def block_epoch(layout: Layout, steps: Steps, key: int, run_bytes: int | None, consumed: int) -> Epoch:
-    blocks = BlockOrder(Runs.of(layout, key, run_bytes), steps.share(int(layout.records.sum())), key)
-    walk = Walk(_windows(blocks, consumed // steps.num_shards, layout.ids))
+def block_epoch(layout: Layout, steps: Steps, key: int, rules: BlockRules, taken: int) -> Epoch:
+    """From the id on that follows the `taken` first ones of this shard."""
+    blocks = BlockOrder(Runs.of(layout, key, rules), steps.share(int(layout.records.sum())), key)
+    walk = Walk(_windows(blocks, taken, layout.ids))
 
     def draw(positions: range) -> Draw:
         used: list[Window] = []
@@ -134,16 +134,20 @@ class BlendedBlocks:
     """
 
     def __init__(
-        self, blend: Blend, steps: Steps, epoch: int, seed: int, run_bytes: int | None, consumed: int
+        self, blend: Blend, steps: Steps, epoch: int, seed: int, rules: BlockRules, taken: int
     ) -> None:
-        self._steps, self._seed, self._run_bytes = steps, seed, run_bytes
-        self._position, self._length = consumed // steps.num_shards, blend.length
-        # Draws are dealt to seats in turn, so the first seats get the odd ones. The shards that have room for
-        # an odd one take those seats.
-        lengths = [len(replace(steps, shard_id=each).share(blend.length)) for each in range(steps.num_shards)]
+        self._steps, self._seed, self._rules = steps, seed, rules
+        self._position, self._length = taken, blend.length
+        # Draws are dealt to seats in turn. If they do not divide evenly, the extra ones go to the first
+        # seats, so the shards with the longer epoch take those.
+        lengths = [len(steps.share(blend.length, each)) for each in range(steps.num_shards)]
         self._seat = sorted(range(steps.num_shards), key=lambda each: -lengths[each]).index(steps.shard_id)
 
         draws = Forks.of(blend, keep_turns=False).draws(epoch * blend.length, (epoch + 1) * blend.length)
+        full_windows = len(draws) if rules.version == 1 else min(len(draws), MAX_FULL_WINDOWS)
+        self._min_window_bytes = max(
+            1, min(MIN_WINDOW_BYTES, order.WINDOW_BYTES) * full_windows // len(draws)
+        )
         dealt = list(accumulate(map(len, draws), initial=0))
         counts = [Fraction(len(self._span(first, last))) for first, last in pairwise(dealt)]
         self._forks = Forks.over([Forks()] * len(draws), counts, None)
@@ -176,15 +180,13 @@ class BlendedBlocks:
         self, number: int, source: Ingredient, draws: range, dealt: int, skip: int
     ) -> Iterator[Window]:
         layout, names = source.reader.layout(), picks_of(source.ids)
-        window_bytes = max(
-            min(MIN_WINDOW_BYTES, order.WINDOW_BYTES), order.WINDOW_BYTES * len(draws) // self._length
-        )
+        window_bytes = max(self._min_window_bytes, order.WINDOW_BYTES * len(draws) // self._length)
         for each, part in passes(draws, len(names)):
             span, dealt = self._span(dealt, dealt + len(part)), dealt + len(part)
             if skip < len(span):
                 key = key_for(self._seed, "source", number, each)
                 blocks = BlockOrder(
-                    Runs.of(layout, key, self._run_bytes), part[span.start : span.stop], key, window_bytes
+                    Runs.of(layout, key, self._rules), part[span.start : span.stop], key, window_bytes
                 )
                 yield from _windows(blocks, skip, layout.ids, names)
             skip = max(0, skip - len(span))

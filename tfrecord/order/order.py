@@ -1,11 +1,12 @@
 """Which ids each shard reads at each step. All of it is a pure function of the seed, the epoch and the data.
 
-Checkpoints store only a position in these orders, so no release may change them.
+Checkpoints store only a position in these orders, so an order that was released must stay within reach.
 """
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,8 @@ LastBatch = Literal["partial", "drop", "pad"]
 
 RUN_BYTES = 2 << 20
 MIN_RUNS = 1024  # a small data set gets shorter runs, or there would be nothing to permute
+# Each cut in a compressed file costs up to 2 MiB of inflating, so there are few, and runs are long.
+COMPRESSED_RUNS, MIN_COMPRESSED_RUN_BYTES = 64, 8 << 20
 WINDOW_BYTES = 64 << 20
 
 
@@ -42,26 +45,61 @@ def permuted(begin: int, end: int, size: int, key: int) -> Integers:
 
 @dataclass(frozen=True)
 class Steps:
-    """Cuts an epoch into steps. A position counts the ids that all shards together have consumed."""
+    """Cuts an epoch into steps, and each step into a batch for each shard."""
 
     batch_size: int
     shard_id: int
     num_shards: int
     last_batch: LastBatch
+    # The last step fills the shards in turn, and gives all equally many rows. A gather of the shards' batches
+    # then has its stand-ins at the end, where accelerate cuts them off.
+    for_gather: bool = False
+
+    @property
+    def size(self) -> int:
+        """The ids of a full step."""
+        return self.batch_size * self.num_shards
 
     def count(self, remaining: int) -> int:
-        full, tail = divmod(remaining, self.batch_size * self.num_shards)
+        full, tail = divmod(remaining, self.size)
         return full + (tail > 0 and self.last_batch != "drop")
 
-    def after(self, position: int, total: int) -> int:
-        return min(total, position + self.batch_size * self.num_shards)
+    def share(self, count: int, shard_id: int | None = None) -> range:
+        """A shard's even part of `count` ids, by default this shard's."""
+        shard_id = self.shard_id if shard_id is None else shard_id
+        return range(count * shard_id // self.num_shards, count * (shard_id + 1) // self.num_shards)
 
-    def share(self, count: int) -> range:
-        """This shard's part of `count` ids."""
-        return range(count * self.shard_id // self.num_shards, count * (self.shard_id + 1) // self.num_shards)
+    def rows(self, count: int) -> int:
+        """Of this shard's batch in a step of `count` ids, if stand-ins take the place of what is missing."""
+        if self.last_batch == "pad":
+            return self.batch_size
+        return -(-count // self.num_shards) if self.for_gather else max(1, len(self.share(count)))
 
-    def rows(self, ids: int) -> int:
-        return self.batch_size if self.last_batch == "pad" else max(1, ids)
+    def cut(self, left: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
+        """Takes a step from an epoch's remaining positions. Returns this shard's, and those left after it.
+
+        If the last step would have no id for some shards, each of those holds one back in the step before.
+        """
+        step, after = left[: self.size], left[self.size :]
+        if self.for_gather:
+            rows = self.rows(len(step))
+            return step[self.shard_id * rows :][:rows], after
+        share = self.share(len(step))
+        own = step[share.start : share.stop]
+        if not (0 < len(after) < self.num_shards and self.batch_size > 1 and self.last_batch == "partial"):
+            return own, after
+        shares = [self.share(len(after), each) for each in range(self.num_shards)]
+        ends = step[self.batch_size - 1 :: self.batch_size]
+        last_step = tuple(after[each.start] if each else end for each, end in zip(shares, ends, strict=True))
+        return own if shares[self.shard_id] else own[:-1], last_step
+
+
+class BlockRules(NamedTuple):
+    """How block order cuts runs and sizes windows."""
+
+    run_bytes: int | None = None
+    # Version 1 left compressed files whole, and gave each of a mix's sources 8 MiB. Its states still resume.
+    version: int = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +122,14 @@ class Runs(NamedTuple):
     record_sizes: Integers
 
     @classmethod
-    def of(cls, layout: Layout, key: int, run_bytes: int | None) -> Runs:
-        """Without `run_bytes`, a compressed file is one run."""
-        records = layout.records
+    def of(cls, layout: Layout, key: int, rules: BlockRules) -> Runs:
+        records, run_bytes = layout.records, rules.run_bytes
         record_sizes = layout.sizes // np.maximum(records, 1) + 1
         if run_bytes is None:
             lengths = np.clip(RUN_BYTES // record_sizes, 1, max(1, int(records.sum()) // MIN_RUNS))
-            lengths = np.where(layout.compressed, np.maximum(records, 1), lengths)
+            cuts = layout.sizes // max(MIN_COMPRESSED_RUN_BYTES, int(layout.sizes.sum()) // COMPRESSED_RUNS)
+            pieces = np.maximum(cuts, 1) if rules.version > 1 else 1
+            lengths = np.where(layout.compressed, np.maximum(-(-records // pieces), 1), lengths)
         else:
             lengths = np.maximum(min(run_bytes, 1 << 62) // np.maximum(record_sizes - 1, 1), 1)
         first_runs = offsets_of(-(-records // lengths))
@@ -105,13 +144,14 @@ class Runs(NamedTuple):
 class BlockOrder:
     """A span of the permuted runs, mixed a window at a time. Its ids are places in the layout.
 
-    Neighbouring runs of the span form a group. A group of short runs is one window. Long runs, such as whole
-    compressed files, would not fit in memory, so their group is many windows, each with the next slice of
-    every long run: the files are interleaved and still only read forward.
+    Neighbouring runs of the span form a group. A group of short runs is one window. Long runs, such as those
+    of compressed files, would not fit in memory, so their group is many windows, each with the next slice of
+    every long run: the runs are interleaved and still only read forward.
     """
 
     def __init__(self, runs: Runs, span: range, key: int, window_bytes: int | None = None) -> None:
         self._key, self._window_bytes = key, window_bytes or WINDOW_BYTES
+        self._short_bytes = min(RUN_BYTES, self._window_bytes)
         positions = runs.positions
         clipped = np.clip(positions, span.start, span.stop)
         mine = np.flatnonzero(np.diff(clipped))
@@ -119,7 +159,7 @@ class BlockOrder:
         self._firsts = (runs.firsts + clipped[:-1] - positions[:-1])[mine]
         self._bytes = self._lengths * runs.record_sizes[mine]
 
-        groups = offsets_of(np.minimum(self._bytes, RUN_BYTES))[:-1] // self._window_bytes
+        groups = offsets_of(np.minimum(self._bytes, self._short_bytes))[:-1] // self._window_bytes
         self._group_runs = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups))
         self._group_begins = offsets_of(self._lengths)[self._group_runs]
         self.length = len(span)
@@ -129,7 +169,7 @@ class BlockOrder:
         runs = slice(self._group_runs[group], self._group_runs[group + 1])
         firsts, lengths, sizes = self._firsts[runs], self._lengths[runs], self._bytes[runs]
         slices = max(1, (int(sizes.sum()) + self._window_bytes // 2) // self._window_bytes)
-        is_long, turn = sizes > RUN_BYTES, np.arange(len(sizes)) % slices
+        is_long, turn = sizes > self._short_bytes, np.arange(len(sizes)) % slices
 
         def taken_before(number: int) -> Integers:
             return np.where(is_long, lengths * number // slices, lengths * (turn < number))

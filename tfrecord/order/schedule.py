@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Protocol
 
-from tfrecord.base.arrays import as_ids
-from tfrecord.order.epochs import BlendedBlocks, Draw, Epoch, blended_epoch, block_epoch, plain_epoch
-from tfrecord.order.order import Steps, key_for
-from tfrecord.order.source import Orderable
+import numpy as np
 
-STATE_VERSION = 1
+from tfrecord.base.arrays import Integers, as_ids
+from tfrecord.order.epochs import BlendedBlocks, Draw, Epoch, blended_epoch, block_epoch, plain_epoch
+from tfrecord.order.order import BlockRules, Steps, key_for
+from tfrecord.order.source import Blend, Orderable
+
+STATE_VERSION = 2
+DIGEST_PIECES, PIECE_IDS = 1024, 1024  # of a sampled epoch; a longer one is hashed at evenly spaced places
 
 
 class Position(NamedTuple):
     epoch: int
-    consumed: int  # ids, by all shards together
+    consumed: int = 0  # ids, by all shards together
+    rest: tuple[int, ...] = ()  # the places in the epoch that remain, if they are not simply its last ones
 
 
 class Step(NamedTuple):
     draw: Draw
-    rows: int
+    rows: int  # of the batch, if stand-ins take the place of what is missing
     at: Position
     then: Position
+    is_last: bool  # of its epoch
+    spares: Callable[[], Iterator[Integers]]  # the epoch's ids, for a batch with no record to stand in
 
 
 class Ids(Protocol):
@@ -37,101 +44,205 @@ Sampler = Callable[[int], Ids]
 Order = Literal["sequential", "shuffled", "blocks", "sampler"]
 
 
-@dataclass
+class Sample:
+    """The ids that a sampler gave for an epoch."""
+
+    def __init__(self, ids: Ids, record_count: int) -> None:
+        self._ids, self._record_count = ids, record_count
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def take(self, positions: range) -> Integers:
+        return as_ids(self._ids[positions.start : positions.stop], self._record_count)
+
+    def peek(self) -> Integers:
+        """The first ids, unchecked, since a bad one raises in its own batch's turn."""
+        return np.asarray(self._ids[0 : min(PIECE_IDS, len(self))])
+
+    @cached_property
+    def digest(self) -> str:
+        hashed = hashlib.blake2b(str(len(self)).encode(), digest_size=8)
+        for first in range(0, len(self), max(PIECE_IDS, len(self) // DIGEST_PIECES)):
+            piece = self._ids[first : min(first + PIECE_IDS, len(self))]
+            hashed.update(np.asarray(piece).astype("<i8").tobytes())
+        return hashed.hexdigest()
+
+
+@dataclass(frozen=True)
 class Schedule:
-    reader: Orderable
+    view: Orderable
+    blend: Blend | None
     steps: Steps
     order: Order
     seed: int
     sampler: Sampler | None
-    block_bytes: int | None = None
+    blocks: BlockRules
+    _samples: dict[int, Sample] = field(default_factory=dict)  # len() and the loop must see the same ids
 
-    def __post_init__(self) -> None:
-        self._blend = self.reader.blend()
-        if self.sampler is not None:
-            self.sampler = lru_cache(maxsize=2)(self.sampler)  # len() and the loop must see the same ids
+    @property
+    def shuffles(self) -> bool:
+        return self.order in ("shuffled", "blocks")
+
+    @property
+    def epochs_differ(self) -> bool:
+        return self.order != "sequential" or self.blend is not None
+
+    def sample(self, epoch: int) -> Sample | None:
+        if self.sampler is None:
+            return None
+        if epoch not in self._samples:
+            for stale in list(self._samples)[:-1]:
+                del self._samples[stale]
+            self._samples[epoch] = Sample(self.sampler(epoch), len(self.view))
+        return self._samples[epoch]
 
     def length(self, epoch: int) -> int:
-        if self.sampler:
-            return len(self.sampler(epoch))
-        return self._blend.length if self._blend else len(self.reader)
+        if (sample := self.sample(epoch)) is not None:
+            return len(sample)
+        return self.blend.length if self.blend else len(self.view)
 
     def step_count(self, epoch: int) -> int:
         return self.steps.count(self.length(epoch))
 
     def from_position(self, position: Position, repeat: bool) -> Iterator[Step]:
-        while True:
-            if repeat and self.step_count(position.epoch) == 0:
-                raise ValueError(f"epoch {position.epoch} has no batch, so repeat=True would never yield one")
-            yield from self._steps(*position)
-            if not repeat:
-                return
-            position = Position(position.epoch + 1, 0)
+        yield from self._steps(position)
+        while repeat:
+            yield from self._steps(position := Position(position.epoch + 1))
 
-    def _steps(self, epoch: int, consumed: int) -> Iterator[Step]:
-        steps, total, draw = self.steps, self.length(epoch), self._epoch(epoch, consumed)
-        for remaining in reversed(range(steps.count(total - consumed))):
-            after = steps.after(consumed, total)
-            share = steps.share(after - consumed)
-            then = Position(epoch, after) if remaining else Position(epoch + 1, 0)
-            positions = range(consumed + share.start, consumed + share.stop)
-            yield Step(draw(positions), steps.rows(len(share)), Position(epoch, consumed), then)
-            consumed = after
-
-    def _epoch(self, epoch: int, consumed: int) -> Epoch:
-        reader, blend, key, shuffled = (
-            self.reader,
-            self._blend,
-            key_for(self.seed, epoch),
-            self.order == "shuffled",
-        )
-        if self.sampler:
-            sampled = self.sampler(epoch)
-            return lambda positions: Draw(as_ids(sampled[positions.start : positions.stop], len(reader)).copy)
-        if self.order == "blocks" and blend:
-            return BlendedBlocks(blend, self.steps, epoch, self.seed, self.block_bytes, consumed)
-        if self.order == "blocks":
-            return block_epoch(reader.layout(), self.steps, key, self.block_bytes, consumed)
-        if blend:
-            return blended_epoch(
-                blend, epoch, self.seed if shuffled else None, self.steps.batch_size * self.steps.num_shards
-            )
-        return plain_epoch(len(reader), key if shuffled else None)
+    def list_positions(self, epoch: int) -> Iterator[Position]:
+        """Where each of an epoch's steps begins. It draws no ids."""
+        at = Position(epoch)
+        for _, then in self._cut(at):
+            yield at
+            at = then
 
     def state(self, position: Position) -> dict[str, Any]:
-        identity = self._identity()
-        if self.block_bytes is None:
-            del identity["block_bytes"]  # so that the state is what the first release wrote
-        return {"version": STATE_VERSION, **position._asdict(), **identity}
+        state = {"version": STATE_VERSION, "epoch": position.epoch, "consumed": position.consumed}
+        return {
+            **state,
+            **({"rest": list(position.rest)} if position.rest else {}),
+            **({"block_order": self.blocks.version} if self.order == "blocks" else {}),
+            **self.identity(position.epoch if position.consumed else None),
+        }
 
-    def position(self, state: Mapping[str, Any]) -> Position:
+    def identity(self, epoch: int | None) -> dict[str, Any]:
+        """What must be the same for a position to mean the same. An epoch adds what its sampler gave."""
+        sample = None if epoch is None else self.sample(epoch)
+        return {
+            "records": len(self.view),
+            "data": self.view.digest,
+            "order": self.order,
+            "seed": self.seed if self.shuffles else None,
+            "num_shards": self.steps.num_shards if self.order == "blocks" else None,
+            "block_bytes": self.blocks.run_bytes,
+            "sampled": None if sample is None else sample.digest,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> tuple[Schedule, Position]:
+        """This schedule with the rules that the state was saved under, and the state's place in it."""
         if not isinstance(state, Mapping) or not all(
-            type(state.get(key)) is int for key in ("version", *Position._fields)
+            type(state.get(key)) is int for key in ("version", "epoch", "consumed")
         ):
             raise ValueError(f"this is not a Loader's state: {state!r}")
         if state["version"] > STATE_VERSION:
             raise ValueError(f"the state has version {state['version']}; upgrade tfrecord-gpu to read it")
-        own = self._identity()
-        saved = {key: state.get(key) for key in own}
-        if saved != own:
-            differences = ", ".join(key for key in own if saved[key] != own[key])
-            raise ValueError(
-                f"the state does not fit this loader ({differences}): it has {saved}, the loader {own}"
-            )
-        position = Position(state["epoch"], state["consumed"])
-        if position.epoch < 0 or not 0 <= position.consumed <= self.length(position.epoch):
-            raise ValueError(
-                f"the state is at {position}, but that epoch has {self.length(max(0, position.epoch))} ids"
-            )
-        return position
+        position = epoch, consumed, rest = Position(
+            state["epoch"], state["consumed"], tuple(state.get("rest", ()))
+        )
+        length = self.length(max(0, epoch))
+        self._check_identity(state, is_within_epoch=epoch >= 0 and consumed not in (0, length))
+        fits = not rest or (
+            len(set(rest)) == length - consumed and all(each in range(length) for each in rest)
+        )
+        if epoch < 0 or not 0 <= consumed <= length or not fits:
+            raise ValueError(f"the state is at {position}, but that epoch has {length} ids")
+        return replace(self, blocks=self.blocks._replace(version=state.get("block_order", 1))), position
 
-    def _identity(self) -> dict[str, Any]:
-        """What must be the same for a position to mean the same."""
-        return {
-            "records": len(self.reader),
-            "data": self.reader.digest,
-            "order": self.order,
-            "seed": self.seed if self.order in ("shuffled", "blocks") else None,
-            "num_shards": self.steps.num_shards if self.order == "blocks" else None,
-            "block_bytes": self.block_bytes,
-        }
+    def _check_identity(self, state: Mapping[str, Any], is_within_epoch: bool) -> None:
+        own = self.identity(state["epoch"] if is_within_epoch and state.get("sampled") else None)
+        if not is_within_epoch:
+            del own["num_shards"], own["sampled"]
+        saved = {key: state.get(key) for key in own}
+        if not (differences := [key for key in own if saved[key] != own[key]]):
+            return
+        cure = ""
+        if "data" in differences and state["version"] == 1 and self.view.splits_by_content:
+            cure = '. Splits were by position when it was saved, so give split by="position"'
+        elif differences == ["sampled"]:
+            cure = f". {UNREPEATABLE_SAMPLER}"
+        raise ValueError(
+            f"the state does not fit this loader ({', '.join(differences)}): it has {saved}, "
+            f"the loader {own}{cure}"
+        )
+
+    def _steps(self, at: Position) -> Iterator[Step]:
+        steps, epoch, total = self.steps, at.epoch, self.length(at.epoch)
+        if not steps.count(total):
+            cause = f"last_batch='drop' leaves out all {total} ids, as a step takes {steps.size}"
+            raise ValueError(f"epoch {epoch} has no batch: {cause if total else 'there are no records'}")
+        sample = self.sample(epoch)
+        draw, spares = (
+            self._epoch(steps, epoch, sample, at.consumed),
+            partial(self._all_ids, epoch, sample, total),
+        )
+        for own, then in self._cut(at):
+            left = total - at.consumed
+            if steps.for_gather and self.order == "blocks" and left < steps.size:
+                drawn = self._draw_from_any_span(at, left)
+            else:
+                drawn = draw(own) if isinstance(own, range) else _draw_each(draw, own)
+            rows = steps.rows(left) if left < steps.size else len(own)
+            yield Step(drawn, rows, at, then, then.consumed == total, spares)
+            at = then
+
+    def _cut(self, at: Position) -> Iterator[tuple[Sequence[int], Position]]:
+        """This shard's places in the epoch for each step, and the position after that step."""
+        total = self.length(at.epoch)
+        left: Sequence[int] = at.rest or range(at.consumed, total)
+        for remaining in reversed(range(self.steps.count(len(left)))):
+            own, left = self.steps.cut(left)
+            left = left if remaining else ()  # what "drop" leaves out counts as consumed
+            yield own, Position(at.epoch, total - len(left), left if isinstance(left, tuple) else ())
+
+    def _epoch(self, steps: Steps, epoch: int, sample: Sample | None, consumed: int) -> Epoch:
+        key, is_shuffled = key_for(self.seed, epoch), self.order == "shuffled"
+        if sample is not None:
+            return lambda positions: Draw(sample.take(positions).copy)
+        if self.order == "blocks":
+            total = self.length(epoch)
+            taken = len(steps.share(total)) - len(steps.share(total - consumed))
+            if self.blend:
+                return BlendedBlocks(self.blend, steps, epoch, self.seed, self.blocks, taken)
+            return block_epoch(self.view.layout(), steps, key, self.blocks, taken)
+        if self.blend:
+            return blended_epoch(self.blend, epoch, self.seed if is_shuffled else None, steps.size)
+        return plain_epoch(len(self.view), key if is_shuffled else None)
+
+    def _draw_from_any_span(self, at: Position, count: int) -> Draw:
+        """In block order, the spans' last ids are split evenly, so a gathered step takes some of others'."""
+        wanted, parts = self.steps.cut(range(count))[0], [np.zeros(0, np.int64)]
+        for shard_id in range(self.steps.num_shards):
+            share = self.steps.share(count, shard_id)
+            if places := [each - share.start for each in wanted if each in share]:
+                draw = self._epoch(replace(self.steps, shard_id=shard_id), at.epoch, None, at.consumed)
+                parts.append(draw(share).ids()[places])
+        return Draw(np.concatenate(parts).copy)
+
+    def _all_ids(self, epoch: int, sample: Sample | None, total: int) -> Iterator[Integers]:
+        draw = self._epoch(replace(self.steps, shard_id=0, num_shards=1), epoch, sample, 0)
+        for first in range(0, total, PIECE_IDS):
+            yield draw(range(total)[first : first + PIECE_IDS]).ids()
+
+
+UNREPEATABLE_SAMPLER = (
+    "A sampler must give the same ids whenever it is asked for the same epoch, so draw them from "
+    "numpy.random.default_rng(epoch)"
+)
+
+
+def _draw_each(draw: Epoch, positions: Sequence[int]) -> Draw:
+    """For the few scattered positions of a last step that was evened out."""
+    draws = [draw(range(each, each + 1)) for each in positions]
+    ids = np.concatenate([np.zeros(0, np.int64), *(each.ids() for each in draws)])
+    return Draw(ids.copy, tuple(window for each in draws for window in each.windows))

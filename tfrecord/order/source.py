@@ -13,6 +13,9 @@ class Orderable(Protocol):
     digest: str  # the same for two only if each id means the same record in both
     has_weights: bool
 
+    @property
+    def splits_by_content(self) -> bool: ...
+
     def __len__(self) -> int: ...
 
     def layout(self) -> Layout: ...

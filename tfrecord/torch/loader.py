@@ -2,57 +2,96 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Generator
-from functools import partial
-from typing import Any, NoReturn
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Literal, NoReturn
 
-import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
 from tfrecord import loader
-from tfrecord.base.public import overridable
 from tfrecord.dataset import Dataset
 from tfrecord.decode.decoder import Batch
-from tfrecord.feed.cursor import Delivery, Run
-from tfrecord.feed.feed import Feed, Transform
-from tfrecord.order.schedule import Position
-from tfrecord.torch.cursor import RankCursor
-from tfrecord.torch.skipping import StepCounter
-from tfrecord.torch.tensors import as_tensors, pinned
+from tfrecord.feed.feed import Transform
+from tfrecord.order.order import LastBatch
+from tfrecord.order.schedule import Sampler
+from tfrecord.torch.trainers import StepSampler, TensorFeed
 
 # What a pickle leaves out, and makes again from the arguments.
-_REBUILT = ("_cursor", "_epoch_setter", "_feed", "_start", "_counter")
+_REBUILT = ("_loop", "_epoch_setter", "_feed", "_tensors", "ds", "__dataset")
 
 
-class Loader(loader.Loader):
-    """A `tfrecord.Loader` that yields tensors, and takes the same options.
+class NoWorkers(int):
+    """Zero, which Lightning must not find too few: a loader has threads, and no `num_workers` to raise."""
 
-    Without a `shard_id`, it takes its shard from `torch.distributed` when a loop begins. A loop that is left
-    after two or more batches counts as an epoch. A `transform` gets numpy arrays, and those in its result
-    become tensors.
+    def __lt__(self, other: int) -> bool:
+        return False
+
+
+class Loader(loader.Loader, DataLoader):  # type: ignore[misc]
+    """A `tfrecord.Loader` that yields tensors, and goes wherever a `DataLoader` does.
+
+    Like a `DataLoader` in Lightning or accelerate, it takes its rank's shard also when it is in order. A
+    `transform` gets numpy arrays, and those in its result become tensors.
 
     Args:
         pin_memory: copy host batches into pinned memory, on the loader's threads.
     """
 
-    _cursor_type = RankCursor
-    _is_accelerate_prepared = True  # or `Accelerator.prepare_data_loader` would shard it again
-    prefetch_factor = None  # for `skip_first_batches`, whose own default a DataLoader refuses
+    _shards_ordered_loops = True
 
-    def __init__(self, ds: Dataset, batch_size: int, *, pin_memory: bool = False, **options: Any) -> None:
-        if str(options.get("device")).startswith("cuda") and not torch.backends.cuda.is_built():
+    # What the trainers read of a DataLoader, whose own `__init__` never runs.
+    num_workers, timeout, persistent_workers = NoWorkers(), 0, False
+    prefetch_factor = multiprocessing_context = worker_init_fn = generator = None
+    use_stateful_dataloader = True  # so accelerate's `save_state` holds the loader's
+
+    def __init__(
+        self,
+        ds: Dataset,
+        batch_size: int,
+        *,
+        shuffle: bool | Literal["blocks"] = False,
+        seed: int | None = None,
+        shard_id: int | None = None,
+        num_shards: int | None = None,
+        last_batch: LastBatch = "partial",
+        repeat: bool = False,
+        sampler: Sampler | None = None,
+        device: str = "cpu",
+        host: Iterable[str] = (),
+        threads: int | None = None,
+        prefetch: int = 2,
+        transform: Transform | None = None,
+        block_bytes: int | None = None,
+        pin_memory: bool = False,
+        **from_lightning: NoReturn,
+    ) -> None:
+        given = locals()
+        arguments = {name: given[name] for name in loader.OPTIONS}
+        if isinstance(sampler, StepSampler):  # to predict, Lightning builds a loader again around its sampler
+            arguments = sampler.arguments
+        elif from_lightning:
+            raise TypeError(f"Loader() got an unexpected keyword argument {next(iter(from_lightning))!r}")
+        options = {name: value for name, value in arguments.items() if name != "pin_memory"}
+        if str(options["device"]).startswith("cuda") and not torch.backends.cuda.is_built():
             raise ValueError(
                 f"PyTorch {torch.__version__} has no CUDA; install a build that has, or use device='cpu'"
             )
-        super().__init__(ds, batch_size, **options)
-        self.dataset = ds
-        self._arguments = {"batch_size": batch_size, "pin_memory": pin_memory, **options}
-        self._start = TensorFeed(self._feed, pin_memory and self._feed.decoder.device_id is None).start
-        self._counter = StepCounter(self._cursor, self._start)
+        super().__init__(ds, **options)
+        self._arguments = arguments
+        self._tensors = TensorFeed(
+            self._feed, arguments["pin_memory"] and self._feed.decoder.device_id is None
+        )
+        self._epoch_setter: StepSampler = StepSampler(self._tensors, arguments)
+        # Lightning finds the arguments for that under these names.
+        self.__dict__.update({"ds": ds, "dataset": ds, "__dataset": ds, "batch_size": batch_size})
+
+    def __len__(self) -> int:
+        """Steps in an epoch, the same on every shard."""
+        self._tensors.has_given_sharded_len |= self._loop.shard.choose().num_shards > 1
+        return super().__len__()
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        return self._cursor.loop(self._start)
+        return self._tensors.batches()
 
     def __getitem__(self, _: object) -> NoReturn:
         raise TypeError(
@@ -62,58 +101,47 @@ class Loader(loader.Loader):
 
     def __getstate__(self) -> dict[str, Any]:
         """Lightning's `ddp_spawn` pickles a loader for each rank."""
-        attributes = {name: value for name, value in vars(self).items() if name not in _REBUILT}
-        return {
-            "attributes": attributes,
-            "position": tuple(self._cursor.position),
-            "resumes": self._cursor.resumes,
+        attributes = {
+            name: value for name, value in vars(self).items() if name not in _REBUILT and name[:5] != "__pl_"
         }
+        return {"attributes": attributes, "loop": self._loop.save()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
         Loader.__init__(self, self.dataset, **self._arguments)
-        self._cursor.seek(Position(*state["position"]), state["resumes"])
+        self._loop.shard.maker = None
+        self._loop.load(
+            state["loop"] if "loop" in state else self._upgrade(state["position"], state["resumes"])
+        )
 
-    @overridable
-    def batch_sampler(self) -> object:
-        """For accelerate's `skip_first_batches`, as is `collate_fn`."""
-        return self._counter
-
-    @overridable
+    @property
     def collate_fn(self) -> Callable[[list[Any]], Batch]:
-        return self._counter.collate
+        """For accelerate's `skip_first_batches`. A `transform` does what a DataLoader's `collate_fn` does."""
+        return self._epoch_setter.collate
 
+    @property
+    def drop_last(self) -> bool:
+        """Whether `last_batch` is "drop"."""
+        return bool(self._arguments["last_batch"] == "drop")
 
-class TensorFeed:
-    """Starts a feed's runs as runs of tensors."""
+    @property
+    def pin_memory(self) -> bool:
+        """Whether pinned memory was asked for."""
+        return bool(self._arguments["pin_memory"])
 
-    def __init__(self, feed: Feed, pin_memory: bool) -> None:
-        self._feed, self._transform, self._pin_memory = feed, feed.transform, pin_memory
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Asking this is all that `Accelerator.prepare` does with a loader that says yes."""
+        self._tensors.prepare()
+        return True
 
-    def start(self, position: Position) -> Run:
-        # CUDA is first asked for here, since a process that has asked cannot fork its ranks.
-        if self._pin_memory and not torch.cuda.is_available():
-            self._pin_memory = False
-            warnings.warn("pin_memory has no effect, since PyTorch finds no CUDA device", stacklevel=4)
-        if self._pin_memory:
-            self._feed.transform = partial(_pin, self._transform, torch.cuda.current_device())
-        return TensorRun(self._feed.start(position))
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        self._tensors.prepare()
 
-
-class TensorRun:
-    """Converts on the consumer's thread, whose current stream is the one that will read a GPU's batch."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    def next(self) -> Delivery | None:
-        delivery = self._run.next()
-        return delivery and Delivery(as_tensors(delivery.batch), delivery.then)
-
-    def close(self) -> None:
-        self._run.close()
-
-
-def _pin(transform: Transform | None, device: int, batch: Batch, rng: np.random.Generator) -> Any:
-    torch.cuda.set_device(device)  # or the threads of every rank would make a context on GPU 0
-    return pinned(transform(batch, rng) if transform else batch)
+    def _upgrade(self, position: tuple[int, int], resumes: bool) -> dict[str, Any]:
+        """What `Loop.save` would have given for a pickle of version 0.1.0."""
+        (epoch, consumed), steps = position, self._loop.schedule.steps
+        start = position if resumes else (epoch + (consumed > steps.size), 0)
+        shard = self._loop.shard.choose()[:2]
+        return {"position": position, "start": start, "resumes": resumes, "block_order": 1, "shard": shard}

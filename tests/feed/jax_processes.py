@@ -1,0 +1,28 @@
+"""usage: jax_processes.py DATA PORT RANK. One of two processes under the real jax.distributed, on loopback."""
+
+import json
+import sys
+
+import jax
+import numpy as np
+
+import tfrecord
+
+data, port, rank = sys.argv[1:]
+ds = tfrecord.Dataset(data, {"n": tfrecord.Fixed("int32"), "real": tfrecord.Mask()})
+loader = tfrecord.Loader(ds, 4, shuffle=True, last_batch="pad")  # made before the processes have met
+
+jax.config.update("jax_cpu_collectives_implementation", None)  # gloo would listen on the host's address
+address = f"127.0.0.1:{port}"
+jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
+
+seen = [n for batch in loader for n in batch["n"][batch["real"]].tolist()]
+try:
+    in_order = len(list(tfrecord.Loader(ds, 4)))
+except ValueError as error:
+    in_order = str(error)
+
+# The manual's recipe: the processes' batches are the parts of one global array.
+sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), "data"), jax.P("data"))
+shapes = [jax.make_array_from_process_local_data(sharding, batch)["n"].shape for batch in loader]
+print(json.dumps({"seen": seen, "in_order": in_order, "shapes": shapes}))

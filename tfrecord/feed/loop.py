@@ -1,0 +1,335 @@
+"""The rules of a loop, for every loader and iterator: which shard, which epoch, and where in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from tfrecord.base.arguments import at_least
+from tfrecord.base.process import PerProcess
+from tfrecord.base.workers import Cancelled
+from tfrecord.feed.ranks import Rank, ShardChoice, ShardRequest
+from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Position, Sample, Schedule, Step
+
+if TYPE_CHECKING:
+    from tfrecord.feed.peers import Comparison
+
+
+class Delivery(NamedTuple):
+    batch: Any
+    step: Step
+
+
+class Run(Protocol):
+    """The batches from some position on, which may be made ahead of time."""
+
+    def next(self) -> Delivery | None:
+        """None if the epoch has no step left. Raises `Cancelled` once it has been closed."""
+
+    def close(self) -> None:
+        """Throws away what was made ahead."""
+
+
+StartRun = Callable[[Position], Run]
+
+
+@dataclass
+class EpochCount:
+    next: int = 0  # the epoch that the next loop takes
+    has_looked: bool = False  # the last loop was left after one batch
+
+
+_shared_counts: dict[tuple[str, int, int], EpochCount] = {}  # by the name of the data, and the shard
+
+
+@dataclass
+class Lap:
+    """One loop, from its first batch until it ends, is left, or is sent elsewhere."""
+
+    start: Position
+    choice: ShardChoice
+    is_free: bool  # so far it is only a look, and the next loop would start where this one did
+    taken: int = 0
+    is_at_end: bool = False  # it has handed over its epoch's last batch
+    is_checked: bool = False
+    comparison: Comparison | None = None
+
+
+class Loop:
+    """Counts the batches that the consumer has taken, never those that were made ahead.
+
+    Args:
+        data_name: given for a loader that shuffles without a seed. Those with the same name and shard share
+            one count of epochs, until they are told an epoch or a state.
+    """
+
+    def __init__(self, schedule: Schedule, repeat: bool, shard: ShardRequest, data_name: str | None) -> None:
+        self.schedule, self.repeat, self.shard, self._data_name = schedule, repeat, shard, data_name
+        self.resumes = False  # a state has been loaded, and no more than a look has been taken since
+        self.knows_epoch = False  # from a loop, `set_epoch` or a state
+        self._count = None if data_name else EpochCount()
+        self._start: Position | None = None  # of the next loop, unless that takes an epoch from the count
+        self._position: Position | None = None  # after the last batch, unless its loop ended with the epoch
+        self._lap: Lap | None = None
+        self._run: PerProcess[Run] = PerProcess()
+        self._ticket: object = None  # of the one generator that may go on
+        self._has_doubted = self._has_tried_sampler = self._is_closed = False
+
+    def __len__(self) -> int:
+        """Steps in the epoch that is under way, or else in the next."""
+        if self._lap:
+            return self.schedule.step_count(self.position.epoch)
+        choice = self.shard.choose()
+        steps = replace(self.schedule.steps, num_shards=choice.num_shards)
+        return steps.count(self.schedule.length(self.next_start.epoch))
+
+    @property
+    def next_start(self) -> Position:
+        return self._start or Position(self._find_count().next)
+
+    @property
+    def position(self) -> Position:
+        """Of the batch that follows the last one handed over."""
+        return self._position or self.next_start
+
+    def set_epoch(self, epoch: int) -> None:
+        """Keeps the position of a state that has just been loaded, if it lies in this epoch."""
+        epoch = at_least(0, "epoch", epoch)
+        if not (self.resumes and epoch == self.next_start.epoch):
+            self.seek(Position(epoch), resumes=False)
+
+    def seek(self, position: Position, resumes: bool = True) -> None:
+        """The next batch is the one at this position, also for a loop that is under way."""
+        self._leave()
+        self._data_name, self._count = None, EpochCount(position.epoch)
+        self._start, self._position = position, None
+        self.resumes, self.knows_epoch = resumes, True
+
+    def state(self) -> dict[str, Any]:
+        position = self.position  # first, since that may settle the shard
+        return self.schedule.state(position)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        schedule, position = self._on_shard(self.shard.choose()).restore(state)
+        self.seek(position)
+        self.schedule = schedule
+
+    def save(self) -> dict[str, Any]:
+        """Plain values with which `load` makes a new loop of the same settings go on as this one would."""
+        if not self.knows_epoch:
+            return {}
+        return {
+            "position": tuple(self.position),
+            "start": tuple(self.next_start),
+            "resumes": self.resumes,
+            "block_order": self.schedule.blocks.version,
+            "shard": (self.schedule.steps.shard_id, self.schedule.steps.num_shards),
+        }
+
+    def load(self, saved: Mapping[str, Any]) -> None:
+        if saved:
+            self.seek(Position(*saved["start"]), saved["resumes"])
+            self._position = Position(*saved["position"])
+            blocks = self.schedule.blocks._replace(version=saved["block_order"])
+            self.schedule = replace(self._on_shard(ShardChoice(*saved["shard"])), blocks=blocks)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._stop_run()
+
+    def batches(self, start_run: StartRun, ahead: int = 0) -> Generator[Any, None, None]:
+        """Makes a loop, which ends any other, and begins when it is asked for a batch.
+
+        Args:
+            start_run: called then, and again after each seek.
+            ahead: how many batches the caller takes in addition when its own consumer looks at one.
+        """
+        if self._is_closed:
+            raise ValueError("this Loader is closed")
+        self._leave()
+        self._ticket = ticket = object()
+        return self._batches(ticket, start_run, ahead)
+
+    def take_shard(self, seek_mesh: bool = False) -> ShardChoice:
+        choice = self.shard.choose(seek_mesh)
+        schedule, before, start = self._on_shard(choice), self.schedule.steps.num_shards, self._start
+        is_within_epoch = start is not None and 0 < start.consumed < schedule.length(start.epoch)
+        if schedule.order == "blocks" and is_within_epoch and before != choice.num_shards:
+            raise ValueError(
+                f"the loaded state is of block order on {before} shards, so it cannot resume on "
+                f"{choice.num_shards}; call set_epoch to go on with the next epoch"
+            )
+        self.schedule = schedule
+        if self._data_name:
+            self._count = _shared_counts.setdefault((self._data_name, *choice[:2]), EpochCount())
+        return choice
+
+    def _on_shard(self, choice: ShardChoice) -> Schedule:
+        steps = replace(self.schedule.steps, shard_id=choice.shard_id, num_shards=choice.num_shards)
+        return replace(self.schedule, steps=steps)
+
+    def _find_count(self) -> EpochCount:
+        if self._count is None or not self.knows_epoch:
+            self.take_shard()
+        assert self._count is not None
+        return self._count
+
+    def _batches(self, ticket: object, start_run: StartRun, ahead: int) -> Generator[Any, None, None]:
+        try:
+            while not self._is_closed:
+                if self._ticket is not ticket:
+                    raise RuntimeError("another loop over this Loader has begun; make a Loader for each")
+                lap = self._lap or self._begin()
+                if lap.taken > ahead or not lap.is_free:
+                    self._check(lap)
+                delivery = self._run.get(lambda: start_run(self.position)).next()
+                if delivery is None:
+                    self._finish(lap)
+                    return
+                self._advance(lap, delivery.step, ahead)
+                yield delivery.batch
+                del delivery
+                if lap.is_at_end:
+                    self._finish(lap)
+                    return
+        except Cancelled:  # by close() on another thread
+            return
+        finally:
+            if self._ticket is ticket:
+                self._leave()
+
+    def _begin(self) -> Lap:
+        choice = self.take_shard(seek_mesh=True)
+        if choice.doubt and self._has_doubted:
+            raise ValueError(choice.doubt)
+        self.knows_epoch = True
+        count = self._find_count()
+        self._position = start = self.next_start
+        count.next = max(count.next, start.epoch + 1)
+        self._lap = Lap(start, choice, is_free=not count.has_looked)
+        return self._lap
+
+    def _check(self, lap: Lap) -> None:
+        """Raises if this shard, with the others, would not make up the epoch."""
+        if not lap.is_checked:
+            if lap.choice.doubt:
+                raise ValueError(lap.choice.doubt)
+            lap.is_checked = True
+            if lap.choice.num_shards > 1:
+                self._begin_comparison(lap)
+        if lap.comparison:
+            lap.comparison.compare(lap.taken)
+
+    def _begin_comparison(self, lap: Lap) -> None:
+        from tfrecord.feed.peers import Comparison  # late, since one process has no use for it
+
+        schedule, (epoch, consumed, _) = self.schedule, lap.start
+        description = {
+            **schedule.identity(epoch),
+            "batch_size": schedule.steps.batch_size,
+            "last_batch": schedule.steps.last_batch,
+            "epoch": epoch if schedule.epochs_differ else None,
+            "consumed": consumed,
+        }
+        # A program that names its shards may go through them on one rank, so nobody waits for the others.
+        waits = not lap.choice.is_given
+        lap.comparison = Comparison.begin(Rank(*lap.choice[:2]), description, waits)
+        if schedule.sampler and not (lap.comparison and waits) and not self._has_tried_sampler:
+            if Sample(schedule.sampler(epoch), len(schedule.view)).digest != description["sampled"]:
+                raise ValueError(
+                    f"the sampler gave other ids when it was asked for epoch {epoch} again, so the shards "
+                    f"would overlap. {UNREPEATABLE_SAMPLER}"
+                )
+            self._has_tried_sampler = True
+
+    def _advance(self, lap: Lap, step: Step, ahead: int) -> None:
+        if step.is_last and not self.repeat:
+            self._stop_run()
+            if lap.comparison and lap.taken > ahead:  # a trainer that counts steps never asks for more
+                lap.comparison.finish()
+            lap.is_at_end = True
+        self._position = Position(step.at.epoch + 1) if step.is_last and self.repeat else step.then
+        lap.taken += 1
+        lap.is_free = lap.is_free and lap.taken <= 1 + ahead
+        self._has_doubted = bool(lap.choice.doubt)
+        if not lap.is_free:
+            self._start, self.resumes = self._position if self.repeat else None, False
+            count = self._find_count()
+            count.next = max(count.next, step.at.epoch + 1)
+
+    def _finish(self, lap: Lap) -> None:
+        self._check(lap)
+        if lap.comparison:
+            lap.comparison.finish()
+        if self._lap is lap:  # or a seek during the last batch has decided what comes next
+            self._stop_run()
+            self._lap = self._start = self._position = None
+            self._find_count().has_looked = self.resumes = False
+
+    def _leave(self) -> None:
+        lap, self._lap = self._lap, None
+        self._stop_run()
+        if lap is None:
+            return
+        count = self._find_count()
+        if lap.is_at_end:
+            self._position = Position(lap.start.epoch + 1)
+        if (lap.is_free or not lap.taken) and self._start is None and count.next == lap.start.epoch + 1:
+            count.next = lap.start.epoch
+        if lap.taken:
+            count.has_looked = lap.taken == 1
+        if lap.comparison:
+            lap.comparison.leave()
+
+    def _stop_run(self) -> None:
+        if run := self._run.pop():
+            run.close()
+
+
+class EpochSetter:
+    """Follows a trainer's count of epochs. Lightning and Keras give that to a loader's `sampler` only."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._lead = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch, loop = at_least(0, "epoch", epoch), self._loop
+        if loop.resumes:  # a trainer that starts from 0 must not undo a state that has been loaded
+            start = loop.next_start
+            has_ended = start.epoch > epoch and start.consumed == loop.schedule.length(start.epoch)
+            self._lead = max(0, start.epoch + has_ended - epoch)
+        loop.set_epoch(epoch + self._lead)
+
+
+class Looping:
+    """The members that every loader and iterator has."""
+
+    _loop: Loop
+    _epoch_setter: EpochSetter
+
+    def __len__(self) -> int:
+        """Steps in an epoch, the same on every shard."""
+        return len(self._loop)
+
+    @property
+    def sampler(self) -> EpochSetter:
+        """Trainers call its `set_epoch`. It is not the function that decides the order."""
+        return self._epoch_setter
+
+    @property
+    def batch_sampler(self) -> None:
+        """Lightning looks for this wherever there is a `sampler`."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of an epoch, unless a state from within that epoch has just been loaded."""
+        self._loop.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A few JSON values that say what has been handed over, the same on every shard."""
+        return self._loop.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next loop goes on with exactly the records that had not been handed over."""
+        self._loop.restore(state)

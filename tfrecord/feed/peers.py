@@ -1,0 +1,198 @@
+"""Compares the loops of PyTorch's ranks through their group's store, which needs no collective.
+
+Each rank watches the next, in a ring, so its work does not grow with the job. Under each loop's description,
+a rank publishes how often it has begun and finished that loop, and under its own rank, which loop it is in.
+A rank may be ahead, or peek at a few batches alone, so two ranks disagree only if each is well into a loop
+that the other has not taken.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import secrets
+import time
+from collections import Counter
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tfrecord.base.messages import log_event
+from tfrecord.base.process import Owner
+from tfrecord.feed.ranks import Rank, count_workers, find_torch_group, find_torch_rank
+from tfrecord.order.order import digest_of
+from tfrecord.order.schedule import UNREPEATABLE_SAMPLER
+
+FAR = 8  # batches; fewer may be a peek
+MARGIN = 4  # ranks that leave a loop at the same step may have read further ahead by this factor
+QUIET_SECONDS = 5  # of waiting, before it is logged
+
+CURES = {
+    "seed": "Give every rank the same seed; the loader makes their batches differ",
+    "data": "Give every rank all the files, in one order, and each split the same seed; or pass num_shards=1 "
+    "if each rank has files of its own",
+    "sampled": UNREPEATABLE_SAMPLER,
+    "epoch": "A loop that one rank runs alone uses up an epoch; give it its own loader, with num_shards=1",
+    "consumed": "Load the same state on every rank, and give a loop that one rank runs alone its own loader",
+}
+
+_boards: WeakKeyDictionary[object, Board] = WeakKeyDictionary()  # by process group
+
+
+class Board:
+    """What this rank has published in one group, and its view of the next rank."""
+
+    def __init__(self, distributed: ModuleType) -> None:
+        self.owner, self.rank = Owner(), distributed.get_rank()
+        self.other = (self.rank + 1) % distributed.get_world_size()
+        self._store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
+        self.timeout = _find_timeout(distributed.group.WORLD, self._store)
+        self.begun: Counter[str] = Counter()  # each by the key of a loop
+        self.finished: Counter[str] = Counter()
+        self.furthest: dict[str, float] = {}
+        # A store can outlive a job. What this rank left there then says which of the other's notes are old.
+        self._run, self._others_run = secrets.token_hex(8), None
+        self._stale_run = (self._read(f"rank/{self.rank}") or {}).get("others_run")
+
+    def publish_counts(self, key: str) -> None:
+        self._write(f"{self._run}/{key}", [self.begun[key], self.finished[key]])
+
+    def publish_loop(self, loop: dict[str, Any] | None) -> None:
+        others_run = self._others_run or self._stale_run
+        self._write(f"rank/{self.rank}", {"run": self._run, "others_run": others_run, "loop": loop})
+
+    def read_other(self, key: str) -> tuple[dict[str, Any] | None, int, int]:
+        """The loop that the next rank is in, and how often that rank has begun and finished this one."""
+        note = self._read(f"rank/{self.other}")
+        if note is None or note["run"] == self._stale_run:
+            return None, 0, 0
+        self._others_run = note["run"]
+        begun, finished = self._read(f"{note['run']}/{key}") or (0, 0)
+        return note["loop"], begun, finished
+
+    def _write(self, name: str, value: object) -> None:
+        self._store.set(f"tfrecord/{name}", json.dumps(value))
+
+    def _read(self, name: str) -> Any:
+        is_there = self._store.check([f"tfrecord/{name}"])  # or `get` would wait
+        return json.loads(self._store.get(f"tfrecord/{name}")) if is_there else None
+
+
+class Comparison:
+    """One loop of this rank, against the next rank's. Disagreement is a ValueError.
+
+    The store's own failures, which are RuntimeErrors, end the comparison in silence: the rank that hosts the
+    store may have finished its work and gone.
+    """
+
+    def __init__(self, board: Board, description: dict[str, Any], waits: bool) -> None:
+        self._board, self._description, self._waits = board, description, waits
+        self._key, self._began = digest_of(json.dumps(description)), time.monotonic()
+        self._is_confirmed = self._is_over = False
+        self._due = 0  # the count of batches at which to publish next
+        self._round = board.finished[self._key] + 1
+        board.begun[self._key] += 1
+
+    @classmethod
+    def begin(cls, shard: Rank, description: dict[str, Any], waits: bool) -> Comparison | None:
+        """None unless the shards are the ranks of a PyTorch group whose store this process may use."""
+        distributed = find_torch_group()
+        if distributed is None or shard != find_torch_rank() or shard.of == 1 or count_workers():
+            return None
+        if distributed.get_backend() == "fake":  # PyTorch's stand-in for ranks that do not exist
+            return None
+        with suppress(RuntimeError):
+            group = distributed.group.WORLD
+            board = _boards.get(group) or _boards.setdefault(group, Board(distributed))
+            return cls(board, description, waits) if board.owner.is_this_process else None
+        return None
+
+    @property
+    def _is_open(self) -> bool:
+        return not self._is_over and self._board.owner.is_this_process
+
+    def compare(self, taken: int) -> None:
+        """Touches the store only when the count of batches has doubled, and never waits."""
+        if taken >= self._due and self._is_open:
+            is_first, self._due = not self._due, 2 * max(1, taken)
+            with suppress(RuntimeError):
+                if is_first:
+                    self._board.publish_counts(self._key)
+                self._publish(taken)
+                self._look(taken)
+
+    def finish(self) -> None:
+        """At the loop's end. Waits for a rank that has not begun it."""
+        if not self._is_open:
+            return
+        self._board.finished[self._key] = self._round
+        with suppress(RuntimeError):
+            self._board.publish_counts(self._key)
+            self._publish(math.inf)
+            self._look(math.inf)
+            if self._waits:
+                self._wait()
+        self.leave()
+
+    def leave(self) -> None:
+        if self._is_open:
+            self._is_over = True
+            with suppress(RuntimeError):
+                self._board.publish_loop(None)
+
+    def _publish(self, taken: float) -> None:
+        furthest = self._board.furthest
+        furthest[self._key] = max(furthest.get(self._key, 0), taken)
+        self._board.publish_loop({"key": self._key, "taken": taken, "description": self._description})
+
+    def _look(self, taken: float) -> None:
+        if self._is_confirmed:
+            return
+        board = self._board
+        theirs, begun, finished = board.read_other(self._key)
+        self._is_confirmed = begun >= board.begun[self._key] or finished >= self._round
+        if begun or theirs is None or min(taken, theirs["taken"]) < FAR:
+            return
+        if theirs["taken"] > MARGIN * board.furthest.get(theirs["key"], 0):
+            self._publish(math.inf)  # and it stays, so that the other rank raises too
+            board.furthest[theirs["key"]], self._is_over = math.inf, True
+            raise ValueError(self._describe_mismatch(theirs["description"]))
+
+    def _wait(self) -> None:
+        board, since = self._board, time.monotonic()
+        # The others may have been waiting in a collective since this loop began.
+        deadline = max(self._began + 0.9 * board.timeout, since + 0.05 * board.timeout)
+        absence = (
+            f"rank {board.rank} has come to the end of its shard, but rank {board.other} has not begun that "
+            "loop. A loop that one rank runs alone, such as an evaluation, needs num_shards=1 to see every "
+            "record"
+        )
+        is_logged = False
+        while not self._is_confirmed:
+            waited = time.monotonic() - since
+            if since + waited > deadline:
+                raise ValueError(absence)
+            if not is_logged and waited > min(QUIET_SECONDS, (deadline - since) / 2):
+                is_logged = True
+                log_event(f"waiting for up to {deadline - since:.0f} s: {absence}")
+            time.sleep(min(0.001 + waited / 10, 0.2))
+            self._look(math.inf)
+
+    def _describe_mismatch(self, theirs: dict[str, Any]) -> str:
+        ours, board = self._description, self._board
+        names = [name for name in ours if ours[name] != theirs.get(name)]
+        own, other = (", ".join(f"{name}={side.get(name)!r}" for name in names) for side in (ours, theirs))
+        cure = next((CURES[name] for name in names if name in CURES), "Give every rank the same settings")
+        return (
+            f"the ranks cut their shards from different orders, so records would be lost or repeated: rank "
+            f"{board.rank} has {own}, and rank {board.other} has {other}. {cure}"
+        )
+
+
+def _find_timeout(group: Any, store: Any) -> float:
+    """Of the group's collectives, in seconds. PyTorch has no public way to it, and the store's is near."""
+    with suppress(AttributeError, RuntimeError, ValueError):
+        backends = map(group._get_backend, group._device_types)  # noqa: SLF001
+        return float(min(each.options._timeout for each in backends).total_seconds())  # noqa: SLF001
+    return float(store.timeout.total_seconds())
