@@ -23,7 +23,7 @@ from tfrecord.survey import MAX_LISTED, Outcome, Survey, add_damage, join_report
 from tfrecord.survey import Report as Report  # stored pickles name it here
 
 if TYPE_CHECKING:
-    from tfrecord.index.protocol import IndexFile
+    from tfrecord.index.table import IndexTable
     from tfrecord.shards.paths import Paths
     from tfrecord.storage import Path
 
@@ -78,7 +78,7 @@ def validate_each(
         require("PIL", "images", "Checking images")
     shared = job.shared_index
     if not isinstance(shared, Damage | None) and shared.names_besides(manifest.files, manifest.storage):
-        manifest.expect_indexed(shared.names_besides([], manifest.storage))
+        manifest.expect_indexed(shared.names)
     manifest.expect_all_splits()
 
     total, has_lost_ids = 0, False
@@ -134,7 +134,7 @@ class Validate(Job[Outcome]):
         return replace(self)  # without the loaded index
 
     @cached_property
-    def shared_index(self) -> IndexFile | Damage | None:
+    def shared_index(self) -> IndexTable | Damage | None:
         if self.index is None or self.storage.at(self.index).is_folder(self.index):
             return None
         return self._load(self.index)
@@ -157,7 +157,7 @@ class Validate(Job[Outcome]):
         with self.storage.open(path) as file:
             return report_scan(path, scan_file(file, options))
 
-    def _check_with_index(self, path: str, options: ScanOptions, index: IndexFile) -> Report:
+    def _check_with_index(self, path: str, options: ScanOptions, index: IndexTable) -> Report:
         from tfrecord.index.entry import index_of_scan
 
         with self.storage.open(path) as file:
@@ -168,7 +168,7 @@ class Validate(Job[Outcome]):
         listed = list(islice(found, MAX_LISTED))
         return add_damage(report_scan(path, scan), listed, len(listed) + sum(1 for _ in found))
 
-    def _load(self, path: str) -> IndexFile | Damage:
+    def _load(self, path: str) -> IndexTable | Damage:
         """Or the reason why it cannot be loaded."""
         from tfrecord.index import files
 

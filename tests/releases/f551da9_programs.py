@@ -25,7 +25,7 @@ FEATURES = {
 def datasets():
     first, second, shards = (tfrecord.Dataset(path, NUMBERS) for path in ("plain", "gzip", "part@3"))
     files = tfrecord.Dataset(["plain", "gzip", "part@3"], NUMBERS)
-    train, val, test = files.split([0.6, 0.2, 0.2], seed=3)
+    train, val, test = files.split([0.6, 0.2, 0.2], seed=3, by="position")
     weighted = tfrecord.mix([first, second], weights=[0.75, 0.25], length=40)
     return {
         "plain": first,
@@ -36,7 +36,7 @@ def datasets():
         "train": train,
         "val": val,
         "test": test,
-        "part of a part": train.split([0.5, 0.5])[1],
+        "part of a part": train.split([0.5, 0.5], by="position")[1],
         "joined": tfrecord.mix([second, first]),
         "weighted": weighted,
         "slice of weighted": weighted[::2],

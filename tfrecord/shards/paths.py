@@ -237,12 +237,3 @@ def _refuse_data_in(folders: list[str], asked: str, deep_glob: str, storage: Sto
 
 def _not_found(message: str, path: str) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, printable(message), path)
-
-
-def expand(paths: Paths, storage: Storage) -> list[str]:
-    from tfrecord.shards.manifest import Manifest
-
-    manifest = Manifest.find(paths, storage)
-    manifest.require_one_set()
-    manifest.require_all_shards()
-    return manifest.files
