@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tfrecord.loader import Loader as Loader
     from tfrecord.overview import Inspection as Inspection
     from tfrecord.overview import inspect as inspect
+    from tfrecord.schema.lookup import Lookup as Lookup
     from tfrecord.schema.nested import BytesList as BytesList
     from tfrecord.schema.nested import List as List
     from tfrecord.schema.nested import Sequence as Sequence
@@ -61,6 +62,7 @@ _HOMES = {
         "inference": "infer_features",
         "loader": "Loader",
         "overview": "Inspection inspect",
+        "schema.lookup": "Lookup",
         "schema.nested": "BytesList List Sequence",
         "schema.numbers": "Fixed Length VarLen",
         "schema.ragged": "Ragged",

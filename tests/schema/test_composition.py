@@ -13,7 +13,7 @@ from tests.dali.pipelines import epoch, passing
 from tests.decode.gpu.compare import is_on_device
 from tests.support import files, wire
 from tests.support.files import crc32c
-from tfrecord import Bytes, Fixed, Hash, Length, List, Ragged, Raw, Sequence, Tensor, Text, VarLen
+from tfrecord import Bytes, Fixed, Hash, Length, List, Lookup, Ragged, Raw, Sequence, Tensor, Text, VarLen
 
 
 class Leaf(NamedTuple):
@@ -58,11 +58,15 @@ def as_bytes(rng, _):
     return (stored := text(rng).encode()), np.frombuffer(stored, np.uint8)
 
 
+NAMES = ["cat", "", "é\0"]
 STRINGS = {
     "bytes": Leaf(Bytes(), as_bytes, np.zeros(0, np.uint8)),
     "text": Leaf(Text(), lambda rng, _: ((value := text(rng)).encode(), value), ""),
     "hash": Leaf(
         Hash(1000), lambda rng, _: (s := text(rng).encode(), np.int64(crc32c(s) % 1000)), np.int64(0), True
+    ),
+    "lookup": Leaf(
+        Lookup(NAMES), lambda rng, _: (NAMES[n := rng.randrange(3)].encode(), np.int64(n)), np.int64(0), True
     ),
     "raw": Leaf(Raw("int16", (2, 3)), numbers((2, 3), raw), zeros(2, 3), True),
     "open raw": Leaf(Raw("int16", (-1, 2)), numbers((None, 2), raw), zeros(0, 2)),

@@ -55,7 +55,8 @@ def _joined(rows: list[NDArray[Any]], kind: OutputType) -> Ragged:
 
 def _numbers(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> pa.Array:
     if values.dtype.kind == "c":
-        return pa.StructArray.from_arrays([values.real, values.imag], ["real", "imag"])
+        mask = None if absent is None else pa.array(absent)
+        return pa.StructArray.from_arrays([values.real, values.imag], ["real", "imag"], mask=mask)
     return pa.array(values, mask=absent)
 
 

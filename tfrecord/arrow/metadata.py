@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfrecord.schema.lookup import Lookup
 from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, VarLen
 from tfrecord.schema.raw import Raw
@@ -27,7 +28,7 @@ from tfrecord.schema.tfds_specs import Nested, OptionalRaw, ShapedList, Unsigned
 SPEC_KEY = b"tfrecord.spec"
 
 # Those that store their values. A Hash, a Length or a RecordId gives an ordinary column of integers.
-_PUBLIC = Bytes, BytesList, Fixed, List, Payload, Raw, Sequence, Stack, Tensor, Text, VarLen
+_PUBLIC = Bytes, BytesList, Fixed, List, Lookup, Payload, Raw, Sequence, Stack, Tensor, Text, VarLen
 _CLASSES: dict[str, Any] = {
     each.__name__: each for each in (*_PUBLIC, Nested, OptionalRaw, ShapedList, Unsigned)
 }
@@ -63,7 +64,10 @@ def parse_spec(source: bytes) -> Spec:
         arguments |= {str(each.arg): each.value for each in node.keywords}
         if kind is not OptionalRaw:  # storing needs no default, and one could claim gigabytes
             arguments.pop("default", None)
-        return kind(**{name: build(value) for name, value in arguments.items()})
+        values = {name: build(value) for name, value in arguments.items()}
+        if kind is Lookup and not isinstance(values["names"], tuple):
+            raise ValueError("a file may not name another file")
+        return kind(**values)
 
     with suppress(
         SyntaxError, ValueError, TypeError, LookupError, AttributeError, RecursionError, MemoryError

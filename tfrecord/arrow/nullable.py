@@ -14,7 +14,7 @@ from tfrecord.schema.numbers import count_column
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Strings
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.table import Assemble, Column, Decoded, Dense, Lists, Misfit, Table
+from tfrecord.schema.table import Assemble, Column, Content, Decoded, Dense, Lists, Misfit, Table
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +37,7 @@ class Nullable(Spec):
 
         ragged = dict(enumerate(table.ragged[first:], first))
         sequences = [number for number, column in ragged.items() if column.sequence]
+        reads_zeros = all(column.content != Content.STRINGS for column in ragged.values())
         columns = [replace(count_column(key, -1), only_context=not sequences) for key in keys]
         counts = table.dense_output(Dense(np.dtype(np.int64), (len(keys),)), columns)
 
@@ -46,7 +47,7 @@ class Nullable(Spec):
                 has_key[:, 0] |= decoded.ragged[number].steps > 0
             if has_key.all():
                 return as_arrow(assemble(decoded), kind)
-            if len(keys) > 1 and kind.is_dense:  # the keys are its last axis
+            if len(keys) > 1 and kind.is_dense and reads_zeros:  # the keys are its last axis
                 return as_arrow(assemble(decoded), kind, has_key)
             present = has_key.any(axis=1)
             if not ragged:

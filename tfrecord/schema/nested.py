@@ -78,7 +78,7 @@ class List(_Repeated, FeatureSpec):
     def __post_init__(self) -> None:
         if not isinstance(self.spec, StringSpec):
             raise TypeError(
-                f"List takes Bytes, Text, Hash, Raw or Tensor, not {self.spec!r}; numbers need VarLen"
+                f"List takes Bytes, Text, Hash, Lookup, Raw or Tensor, not {self.spec!r}; numbers need VarLen"
             )
         self._set(key=self.spec.key if self.spec.key is not None else self.key)
         super().__post_init__()
