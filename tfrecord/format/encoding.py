@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 INT64_VALUES = range(-(1 << 63), 1 << 63)
 NO_STRINGS = np.zeros(0, "S1")  # an empty bytes_list, where `[]` has no kind
 
+_PLAIN_TYPES = frozenset({int, float, bool})
+
 
 class Trait(IntFlag):
     """What a key's values were like. Mirrors csrc/python/values.h."""
@@ -90,7 +92,7 @@ def to_array(value: Any) -> NDArray[Any]:
 
 def _has_masked(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return not set(map(type, value)) <= {int, float, bool} and any(map(_has_masked, value))
+        return not _PLAIN_TYPES.issuperset(map(type, value)) and any(map(_has_masked, value))
     return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 

@@ -89,7 +89,7 @@ def as_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 def as_listed(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The same for an int64_list or a float_list. That holds float32, so a float64 must survive it."""
     numbers = as_numbers(value, dtype)
-    if dtype == np.float64:
+    if dtype.char == "d":
         with np.errstate(over="ignore", invalid="ignore"):
             changed = (numbers.astype(np.float32) != numbers) & ~np.isnan(numbers)
         if np.count_nonzero(changed):

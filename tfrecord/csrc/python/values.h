@@ -180,7 +180,8 @@ class ValueReader {
   float narrowed(double value) {
     static_assert(std::numeric_limits<float>::is_iec559, "a value that is too large must become infinite");
     const float narrow = static_cast<float>(value);
-    if (std::fabs(narrow - value) >= 1 || (narrow == 0 && value != 0)) traits |= kRounded;
+    // Without branches, so that a loop over an array stays quick.
+    traits |= kRounded * ((std::fabs(narrow - value) >= 1) | ((narrow == 0) & (value != 0)));
     return narrow;
   }
 
