@@ -9,7 +9,7 @@ from unittest import mock
 from tfrecord._native import crc32c
 from tfrecord.index import binary, text
 from tfrecord.index.binary import HEADER, SECTION
-from tfrecord.index.malformed import MalformedIndex
+from tfrecord.index.table import MalformedIndex
 from tfrecord.inflate import seek
 
 # The data file that seek points are tried on.
@@ -42,18 +42,18 @@ def resealed(data):
 
 
 def check_binary(image):
-    index = binary.BinaryIndex(image)
-    files = [index.file(number, name) for number, name in enumerate(index.names)]
+    index = binary.parse("index", image, mapped=True)
+    files = index.files_with_crcs(range(len(index.names)), index.names)
     assert sum(file.records + 1 for file in files) == len(index.slots)
-    assert index.damaged_files == {number for number, file in enumerate(files) if file.damage}
-    for name, number in zip(index.names, index.numbers_of([f"/{name}" for name in index.names]), strict=True):
-        assert number is not None, name
+    assert index.damage.keys() == {number for number, file in enumerate(files) if file.damage}
+    paths = [f"/{name}" for name in index.names]
+    assert index.reusable(paths, mock.Mock(absolute=str)).keys() == set(paths)
     for file in files:
         assert len(list(file.intact_entries())) == file.intact
         check_spans(file)
-    again = binary.BinaryIndex(b"".join(binary.encode(files, index.root, index.names)))
-    assert [again.file(number, name) for number, name in enumerate(again.names)] == files
-    index.check_offsets()
+    again = binary.parse("index", b"".join(binary.encode(files, index.root, index.names)))
+    assert again.files_with_crcs(range(len(again.names)), again.names) == files
+    binary.parse("index", image)
 
 
 def check_spans(file):
@@ -78,5 +78,4 @@ def check_text(data):
 
 
 def entries_of(data):
-    index = text.parse(data)
-    return list(zip(index.offsets, index.sizes, strict=True))
+    return list(text.parse("index", data).listed())

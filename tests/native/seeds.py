@@ -117,7 +117,10 @@ def binary_index(rng):
         damage = [Damage(name, rng.choice(binary.KINDS), at[n], at[n + 1], n, "why") for n in damaged]
         codec = rng.choice(binary.CODECS)
         points = SeekPoints() if codec == "none" else seek_points(rng, codec)
-        files.append(FileIndex(name, 999, at[-1], codec, True, 1, 2, 3, 4, memoryview(at), damage, points))
+        crcs = memoryview(rng.randbytes(4 * (len(at) - 1))).cast("I") if rng.random() < 0.8 else None
+        files.append(
+            FileIndex(name, 999, at[-1], codec, True, 1, 2, 3, 4, memoryview(at), damage, points, None, crcs)
+        )
     return b"".join(binary.encode(files, "..", names))
 
 
