@@ -198,8 +198,3 @@ def frame(payloads: list[Buffer]) -> bytes:
 
 def deal(framed: Buffer, shards: int) -> tuple[int, list[bytes]]:
     """How many records there are, and the share of each shard that gets any when they are dealt in turn."""
-
-def other_keys(
-    buffer: _Array, starts: _Array, sizes: _Array, section: int, known: list[bytes]
-) -> list[bytes]:
-    """Those that have a value in one of these framed records, and are not known."""

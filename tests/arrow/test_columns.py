@@ -15,14 +15,18 @@ from tfrecord.write.encoder import Encoder
 
 
 def table_of(path, payloads, features):
-    table = tfrecord.Dataset(files.write(path, payloads), features).to_arrow().read_all()
+    table = (
+        tfrecord.Dataset(files.write(path, payloads), features, optional=["x", "y", "absent"])
+        .to_arrow()
+        .read_all()
+    )
     table.validate(full=True)
     return table
 
 
 def written_back(path, table, features):
     path.write_bytes(bytes(Encoder(features).batch(table)))
-    return pa.table(tfrecord.Dataset(path, features))
+    return pa.table(tfrecord.Dataset(path, features, optional=["x", "y"]))
 
 
 def plain(value, kind):

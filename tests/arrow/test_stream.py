@@ -1,7 +1,9 @@
 """Data sets as streams: which records come, inferred columns, and the libraries that read them."""
 
+import pickle
 import sys
 import tracemalloc
+import zlib
 
 import duckdb
 import numpy as np
@@ -44,6 +46,7 @@ def test_pandas(ds):
     frame = ds.to_arrow().read_pandas(types_mapper=pd.ArrowDtype)
     assert (frame["id"].tolist(), frame["tokens"][0]) == ([2**60 + 1, pd.NA, 3], [1])
     frame = pd.DataFrame.from_arrow(ds)
+    assert frame["id"].tolist() == [2**60 + 1, pd.NA, 3]
     assert (frame["name"] == "é").tolist() == [True, False, False]
     assert frame.isna().all(axis=1).tolist() == [False, True, False]
 
@@ -63,7 +66,7 @@ def test_duckdb(ds):
 
 def test_to_parquet_and_back(ds, tmp_path):
     pq.write_table(pa.table(ds), tmp_path / "parquet")
-    with tfrecord.Writer(tmp_path / "copy", features=ds.features) as writer:
+    with tfrecord.Writer(tmp_path / "copy") as writer:
         for batch in pq.ParquetFile(tmp_path / "parquet").iter_batches(2):
             writer.write_batch(batch)
     assert (tmp_path / "copy").read_bytes() == (tmp_path / "data").read_bytes()
@@ -81,7 +84,7 @@ def test_selections_and_mixes(tmp_path):
     assert (pa.table(both[:0]).num_rows, both[:0].to_arrow().schema) == (0, a.to_arrow().schema)
     raw = tfrecord.mix([Dataset(tmp_path / "a")[:1], Dataset(tmp_path / "b")])
     assert pa.table(raw).to_pydict() == {"a": [1, None, None], "b": [None, 4, 5]}
-    assert pa.table(raw[1:]).column_names == ["b"]
+    assert pa.table(raw[1:]).to_pydict() == {"a": [None, None], "b": [4, 5]}
 
     files.write(tmp_path / "c", [example(c=floats(1))])
     wrong = Dataset(tmp_path / "c", {**a.features, "n": Fixed("int64", key="c")})
@@ -120,19 +123,81 @@ def test_inferred_columns(tmp_path):
     assert pa.table(Dataset(files.write(tmp_path / "empty", []))).shape == (0, 0)
 
 
-def test_a_key_that_gets_no_column_is_warned_of_once(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(stream, "MAX_PART_RECORDS", 2)
+@pytest.fixture
+def rare(tmp_path, monkeypatch):
+    """Records of which only one, outside the sample, has anything unusual."""
     monkeypatch.setattr(inference, "SAMPLE_RECORDS", 3)
-    payloads = [example({"n": integers(n), f"rare{n // 2}": floats(0), "void": b""}) for n in range(10)]
-    table = pa.table(Dataset(files.write(tmp_path / "data", payloads)))
-    assert table.num_rows == 10
-    assert [caplog.text.count(f"'rare{n}'") + (f"rare{n}" in table.column_names) for n in range(5)] == [1] * 5
-    assert "void" not in caplog.text
+    usual = {"n": integers(1), "tags": integers(1), "text": strings(b"a"), "void": b""}
+
+    def rare(steps=b"", **unusual):
+        payloads = [example(usual)] * 100
+        payloads[7] = example({**usual, **unusual}) + steps
+        return Dataset(files.write(tmp_path / "data", payloads))
+
+    return rare
 
 
-def test_a_misspelt_key_is_warned_of(tmp_path, caplog):
-    table = pa.table(Dataset(files.write(tmp_path / "data", numbered(2)), {"filer": Bytes()}))
-    assert (table["filer"].null_count, "nearest stored key is 'filler'" in caplog.text) == (2, True)
+def test_the_columns_of_a_small_set_hold_all_its_values(rare):
+    steps = feature_lists(steps=[floats(2)])
+    table = pa.table(rare(steps, n=b"", tags=integers(1, 2), text=strings(b"\xff"), note=strings(b"b")))
+    unusual = {"n": None, "note": "b", "tags": [1, 2], "text": b"\xff", "void": None, "steps": [2]}
+    assert table.slice(7, 1).to_pylist() == [unusual]
+    assert table.to_pandas()["n"].dtype == "Int64"
+
+
+@pytest.mark.parametrize(
+    ("unusual", "problem"),
+    [
+        ({"fraud": integers(1)}, "it has the key 'fraud'"),
+        ({"steps": feature_lists(more=[floats(1)])}, "it has the key 'more'"),
+        ({"tags": integers(1, 2)}, "feature 'tags' has 2 values"),
+    ],
+)
+def test_in_a_large_set_what_the_sample_missed_is_an_error(rare, monkeypatch, unusual, problem):
+    monkeypatch.setattr(inference, "MAX_SURVEYED", 0)
+    ds = rare(**unusual)
+    assert pa.table(ds[:7]).num_rows == 7
+    with pytest.raises(tfrecord.FeatureError, match=f"record 7 .*{problem}"):
+        ds.to_arrow().read_all()
+
+
+def test_a_key_of_two_kinds_is_refused(rare):
+    with pytest.raises(
+        ValueError, match="no spec reads 'n', which is stored as float_list and as int64_list"
+    ):
+        rare(n=floats(1)).to_arrow()
+
+
+def test_only_the_columns_that_are_named_are_decoded(ds, rare):
+    assert stream.record_batches(ds.__tfrecord__(), ["name", "id"]).read_all() == pa.table(ds).select(
+        ["name", "id"]
+    )
+    for columns, problem in (
+        (["nme"], "no column 'nme', and the nearest is 'name'"),
+        ("id", "a list"),
+        ([], "one or more"),
+    ):
+        with pytest.raises(ValueError, match=problem):
+            stream.record_batches(ds.__tfrecord__(), columns)
+    assert stream.record_batches(rare(n=floats(1)).__tfrecord__(), ["tags"]).read_all().shape == (100, 1)
+
+
+def test_every_selection_has_the_schema_of_its_dataset(ds):
+    schema = ds.to_arrow().schema
+    for part in (ds[:0], ds[1:2], pickle.loads(pickle.dumps(ds[2:])), tfrecord.mix([ds[1:2], ds[1:2]])):
+        assert part.to_arrow().schema.equals(schema, check_metadata=True)
+
+
+def test_a_misspelt_key_is_refused(tmp_path):
+    with pytest.raises(tfrecord.FeatureError, match="nearest stored key is 'filler'"):
+        Dataset(files.write(tmp_path / "data", numbered(2)), {"filer": Bytes()}).to_arrow().read_all()
+
+
+def test_a_batch_is_bounded_by_what_it_inflates_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "MAX_CLAIMED", 3000)
+    path = files.write(tmp_path / "data", [example(x=strings(zlib.compress(bytes(1000)))), b""] * 8)
+    batches = list(Dataset(path, {"x": Raw("uint8", -1, compression="zlib")}).to_arrow())
+    assert [batch.num_rows for batch in batches] == [4] * 4
 
 
 def test_columns_view_the_decoders_buffers_which_are_never_overwritten(tmp_path, monkeypatch):
@@ -154,7 +219,9 @@ def test_columns_view_the_decoders_buffers_which_are_never_overwritten(tmp_path,
 @pytest.mark.parametrize("payload", [example(x=strings(bytes(1 << 16))), b""], ids=["present", "absent"])
 def test_memory_does_not_grow_with_the_data(tmp_path, monkeypatch, payload):
     monkeypatch.setattr(stream, "PART_SIZE", 1 << 18)
-    ds = Dataset(files.write(tmp_path / "data", [payload]), {"x": Raw("uint8", 1 << 16)}).select([0] * 400)
+    ds = Dataset(
+        files.write(tmp_path / "data", [payload]), {"x": Raw("uint8", 1 << 16)}, optional=["x"]
+    ).select([0] * 400)
     batches = ds.to_arrow()
     tracemalloc.start()
     try:

@@ -121,6 +121,7 @@ def test_a_stack_of_raw_needs_as_much_from_each_key(dataset):
 
 @pytest.mark.parametrize("dtype", ["uint8", "complex64"])
 def test_an_absent_band_is_null_in_arrow(dataset, dtype):
-    payload = example(b=strings(np.ones((), dtype).tobytes()))
-    table = pa.table(dataset(Stack(["a", "b"], Raw(dtype, ())), payload))
-    assert (table["x"][0].as_py()[0], bytes(Encoder().batch(table))) == (None, files.frame(payload))
+    one = strings(np.ones((), dtype).tobytes())
+    payloads = [example(b=one), example(a=one)]
+    table = pa.table(dataset(Stack(["a", "b"], Raw(dtype, ())), *payloads))
+    assert (table["x"][0].as_py()[0], bytes(Encoder().batch(table))) == (None, files.framed(payloads))

@@ -176,3 +176,15 @@ def test_a_malformed_features_json_is_named(text, copy):
     (folder / "features.json").write_text(text)
     with pytest.raises(ValueError, match=r"features\.json is malformed"):
         tfds.load(folder, "train")
+
+
+def test_a_declared_key_is_optional_and_any_other_is_not(copy):
+    folder = declare(copy("templated"), ids=("Text", {}))  # which resembles the stored "id"
+    assert (
+        tfds.load(folder, "train")[0]
+        == tfds.load(folder, "train", features={"ids": Text("")})[0]
+        == {"ids": ""}
+    )
+    with pytest.raises(tfrecord.FeatureError, match="nearest stored key is 'id'"):
+        tfds.load(folder, "train", features={"idd": VarLen("int64")})[0]
+    assert len(tfds.load(folder, "train", features={"idd": VarLen("int64")}, optional=["idd"])[0]["idd"]) == 0

@@ -1,61 +1,139 @@
-"""The columns of a `Dataset` that has no features."""
+"""Looks at the records behind a view, for what its Arrow schema needs to know.
+
+It looks at all the files that were opened, so that every selection of a `Dataset` gets the same schema.
+"""
 
 from __future__ import annotations
 
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tfrecord import _native
+from tfrecord.base.arrays import Integers
 from tfrecord.base.machine import usable_cores
-from tfrecord.base.messages import log_event, some_of
-from tfrecord.format.records import Records
+from tfrecord.base.messages import printable
+from tfrecord.decode.cpu import CpuDecoder
+from tfrecord.decode.explain import nearest_key
+from tfrecord.decode.survey import StoredKey, survey
+from tfrecord.errors import TFRecordError
+from tfrecord.format.records import Code, Records
 from tfrecord.inspection.sample import REMOTE_SAMPLE_RECORDS, SAMPLE_BYTES, SAMPLE_RECORDS, Sample
 from tfrecord.inspection.seen import Detail, Origin
-from tfrecord.inspection.suggestions import Style, suggest
-from tfrecord.read.bulk import parts_of
+from tfrecord.inspection.suggestions import Style, refuse_unreadable, suggest
+from tfrecord.read.bulk import PART_SIZE, parts_of
+from tfrecord.read.file_sets import FileSets
 from tfrecord.read.views import View
-from tfrecord.schema.spec import Spec
-from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Table
+from tfrecord.schema.halves import allowing_either_half
+from tfrecord.schema.output import OutputType
+from tfrecord.schema.rows import Payload
+from tfrecord.schema.spec import Features
+from tfrecord.schema.storing import MAX_EXACT_FLOAT
+from tfrecord.schema.table import CONTEXT
 
-MAX_WARNINGS = 10
-
-
-def inferred_features(reader: View) -> dict[str, Spec]:
-    """Specs without defaults, so that whatever is absent is null."""
-    return suggest(_sample(reader), Style.NULLABLE).complete_specs("the records have no one Arrow schema")
-
-
-def _sample(reader: View) -> Sample:
-    """It is drawn at random, since even steps could miss every other record of a set that alternates."""
-    budget = REMOTE_SAMPLE_RECORDS if reader.table().remote else SAMPLE_RECORDS
-    count = min(len(reader), budget, max(2, int(SAMPLE_BYTES / max(1, reader.mean_size))))
-    ids = np.sort(np.random.default_rng(0).choice(len(reader), count, replace=False))
-    sample = Sample(Detail.CONTENTS)
-    with closing(reader.reader(threads=usable_cores())) as fetcher:
-        for part in parts_of(fetcher, ids):
-            sample.add({Origin("", row): each for row, each in enumerate(fetcher.fetch(part, None).batch)})
-    return sample
+MAX_SURVEYED = 64 << 20  # the bytes of local records up to which every one is looked at
 
 
-class LeftOutKeys:
-    """Warns of each key that the records have and the inferred columns lack."""
+class Columns(NamedTuple):
+    features: Features
+    with_gaps: list[str]  # the integer columns that have nulls, or that a null would make pandas round
+    may_lack_keys: bool  # the features were inferred from only some of the records
+    unreadable: Sequence[str] = ()  # a remark on each key that no spec reads
 
-    def __init__(self, table: Table) -> None:
-        self._known = {
-            half: [key for own, key in table.keys if own == half] for half in (CONTEXT, FEATURE_LISTS)
-        }
-        self._warnings_left = MAX_WARNINGS if table.keys or not table.views_payload else 0
 
-    def look(self, records: Records) -> None:
-        for half, known in self._known.items():
-            if self._warnings_left and (
-                keys := _native.other_keys(records.buffer, records.starts, records.sizes, half, known)
+_known: WeakKeyDictionary[FileSets, Columns] = WeakKeyDictionary()
+
+
+def find_columns(view: View, names: Iterable[str] | None) -> Columns:
+    """Those of these names, or else all."""
+    if view.files not in _known:
+        whole = view.whole()
+        _known[view.files] = _infer(whole) if view.features is None else _examine(whole, view.features)
+    features, with_gaps, _, unreadable = columns = _known[view.files]
+    if names is None:
+        refuse_unreadable(printable(view.table().paths[0]), unreadable)
+        return columns
+    if isinstance(names, str) or not (names := list(names)) or len(set(names)) < len(names):
+        raise ValueError(f"columns must be a list of one or more different names, not {names!r}")
+    for name in (name for name in names if name not in features):
+        nearest = nearest_key(str(name), features, min_similarity=0)
+        remarks = "".join(f"; {remark}" for remark in unreadable)
+        raise ValueError(f"there is no column {name!r}, and the nearest is {nearest!r}{remarks}")
+    return Columns(
+        {name: features[name] for name in names}, [each for each in with_gaps if each in names], False
+    )
+
+
+def _infer(whole: View) -> Columns:
+    """The specs have no defaults, so that whatever is absent is null."""
+    sample, table = Sample(Detail.CONTENTS), whole.table()
+    plain: set[str] | None = None
+    for records in _read(whole, ids := _draw(whole)):
+        sample.add({Origin("", row): bytes(records.payload(row)) for row in range(len(records))})
+        plain = _find_plain_keys(records) if plain is None else plain & _find_plain_keys(records)
+    if sample.payload in ("other", None):
+        return Columns({"payload": Payload()} if len(whole) else {}, [], False)
+    sees_all = len(ids) == len(whole)
+    if not sees_all and not table.remote and table.data_sizes.sum() <= MAX_SURVEYED:
+        sees_all = True
+        for records in _read(whole, range(len(whole))):
+            sample.add_layouts(records)
+    features, unreadable = suggest(sample, Style.NULLABLE)
+    with_gaps = [
+        key
+        for key, seen in sample.context.keys.items()
+        if key in features
+        and _is_integer(features[key].output_type)
+        and (key not in (plain or ()) or seen.records - seen.without_kind < sample.examples)
+    ]
+    return Columns(allowing_either_half(features), sorted(with_gaps), not sees_all, unreadable)
+
+
+def _examine(whole: View, features: Features) -> Columns:
+    """The first records of each source are cheap to reach, and show gaps and large ids well enough."""
+    names = [name for name, spec in features.items() if _is_integer(spec.output_type)]
+    count = max(1, min(REMOTE_SAMPLE_RECORDS, int(PART_SIZE / max(1, whole.mean_size))))
+    with_gaps: set[str] = set()
+    for opened, first in zip(whole.files.sets, whole.files.first_addresses.tolist(), strict=False):
+        keys = {name: set((opened.features or {})[name].optional_keys(name)) for name in names}
+        with suppress(OSError, TFRecordError):  # which is raised if the stream comes to those records
+            for records in (
+                _read(whole, range(first, first + min(count, opened.length))) if any(keys.values()) else ()
             ):
-                known += keys
-                self._warnings_left -= 1
-                names = some_of([repr(key.decode(errors="replace")) for key in keys], 5)
-                log_event(
-                    f"Arrow's columns lack {names}: the sample that they were inferred from had no such key, "
-                    "or had it in several kinds; give the Dataset features"
-                )
+                plain = _find_plain_keys(records)
+                with_gaps.update(name for name in names if keys[name] - plain)
+    return Columns(features, sorted(with_gaps), False)
+
+
+def _is_integer(output: OutputType) -> bool:
+    return output.is_numeric and output.shape == () and output.dtype.kind in "iu"
+
+
+def _find_plain_keys(records: Records) -> set[str]:
+    """Those that every record has, with no integer that a float64 would round."""
+
+    def is_plain(stored: StoredKey) -> bool:
+        numbers = stored.integers
+        is_large = numbers is not None and max(-int(numbers.min()), int(numbers.max())) > MAX_EXACT_FLOAT
+        return stored.records - stored.without_kind == len(records) and not is_large
+
+    found = survey(records.buffer, records.starts, records.sizes, CONTEXT, ["int64_list"])
+    return {key for key, stored in found.items() if is_plain(stored)}
+
+
+def _draw(whole: View) -> Integers:
+    """At random, since even steps could miss every other record of a set that alternates."""
+    budget = REMOTE_SAMPLE_RECORDS if whole.table().remote else SAMPLE_RECORDS
+    count = min(len(whole), budget, max(2, int(SAMPLE_BYTES / max(1, whole.mean_size))))
+    return np.sort(np.random.default_rng(0).choice(len(whole), count, replace=False))
+
+
+def _read(whole: View, ids: Integers | range) -> Iterator[Records]:
+    """Leaves damaged records out. They are reported if the stream itself comes to them."""
+    with closing(whole.reader(CpuDecoder(None), usable_cores())) as reader:
+        for part in parts_of(reader, ids):
+            records = reader.gather(reader.wanted(part))
+            if len(sound := np.flatnonzero(records.status == Code.OK)):
+                yield records.take(sound)

@@ -10,11 +10,23 @@ from numpy.typing import NDArray
 
 from tfrecord.arrow.exporting import as_arrow
 from tfrecord.base.arrays import offsets_of
+from tfrecord.decode.survey import survey
 from tfrecord.schema.numbers import count_column
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Strings
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.table import Assemble, Column, Content, Decoded, Dense, Lists, Misfit, Table
+from tfrecord.schema.table import (
+    CONTEXT,
+    FEATURE_LISTS,
+    Assemble,
+    Column,
+    Content,
+    Decoded,
+    Dense,
+    Lists,
+    Misfit,
+    Table,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +76,35 @@ class Nullable(Spec):
                 misfit.row = int(rows[misfit.row])
                 raise
             return as_arrow(output, kind).take(pa.array(present.cumsum() - 1, mask=~present))
+
+        return column
+
+
+@dataclass(frozen=True, repr=False)
+class NoOtherKeys(Spec):
+    """Wraps the last of a table's specs, and fails a record that has values which none of them reads."""
+
+    spec: Spec
+
+    @property
+    def output_type(self) -> OutputType:
+        return self.spec.output_type
+
+    def compile(self, table: Table, name: str) -> Assemble:
+        assemble = self.spec.compile(table, name)
+        known = {(column.section, column.key) for column in table.columns if column.content != Content.COUNT}
+
+        def column(decoded: Decoded) -> pa.Array:
+            records = decoded.records
+            for section in (CONTEXT, FEATURE_LISTS):
+                for key, stored in survey(records.buffer, records.starts, records.sizes, section).items():
+                    if stored.kinds and (section, key) not in known:
+                        problem = (
+                            f"it has the key {key!r}, and the sample that Arrow's columns came from does "
+                            "not; give the Dataset features, or name the columns that you want"
+                        )
+                        raise Misfit(stored.first_row, 0, problem)
+            return assemble(decoded)
 
         return column
 

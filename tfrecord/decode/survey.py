@@ -18,7 +18,7 @@ _KIND_SETS = [frozenset(kind for bit, kind in enumerate(KINDS) if mask >> bit & 
 class StoredKey(NamedTuple):
     """Mirrors csrc/python/bind_keys.cpp."""
 
-    first_row: int
+    first_row: int  # in which it has a kind
     records: int  # that have it
     without_kind: int  # records, or steps
     kinds: frozenset[str]

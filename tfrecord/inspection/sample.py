@@ -16,6 +16,7 @@ from tfrecord.base.arrays import offsets_of
 from tfrecord.decode.survey import survey
 from tfrecord.errors import Damage, DamageError, TFRecordError
 from tfrecord.format.framing import FRAMING_SIZE
+from tfrecord.format.records import Records
 from tfrecord.index.entry import FileIndex
 from tfrecord.inspection.payloads import opens_event_file, parse
 from tfrecord.inspection.pictures import Pictures
@@ -24,6 +25,7 @@ from tfrecord.inspection.shape_keys import ItemSizes, ShapeKeys, element_counts
 from tfrecord.inspection.statistics import Numbers
 from tfrecord.read.one_file import OneFile
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.schema.ragged import Strings
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
 from tfrecord.storage import Storage, is_url
 
@@ -113,6 +115,25 @@ class Sample:
             origins.append(origin)
             examples.append(payload)
         self._add_keys(examples, origins)
+
+    def add_layouts(self, records: Records) -> None:
+        """Takes a quick look at many more Examples: their keys, kinds and lengths, and what is no UTF-8."""
+        self.payloads["example"] += len(records)
+        for section, half in self.halves.items():
+            for key, stored in survey(
+                records.buffer, records.starts, records.sizes, section, ["bytes_list"]
+            ).items():
+                (seen := half.seen(key)).add(stored)
+                if stored.strings is None:
+                    continue
+                starts, sizes, _ = stored.strings.T.copy()
+                if not seen.strings.contents:
+                    some = Strings(records.buffer, starts[:SAMPLE_RECORDS], sizes[:SAMPLE_RECORDS])
+                    seen.add_strings(some.tolist(), self.detail, ())
+                if seen.strings.are_text:
+                    seen.strings.are_utf8 = len(_native.decode_text(records.buffer, starts, sizes)) == len(
+                        starts
+                    )
 
     def _add_keys(self, examples: list[bytes], origins: list[Origin]) -> None:
         """A key at a time for all the records, so that a wide table takes no step in Python for a value."""

@@ -6,6 +6,7 @@ only a part of its value.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -35,12 +36,16 @@ class Suggestions(NamedTuple):
 
     def complete_specs(self, subject: str) -> dict[str, Spec]:
         """The specs, unless they would leave a key out."""
-        if self.remarks:
-            raise ValueError(
-                f"{subject}: {self.remarks[0]}. To read the other keys, give the Dataset the features that "
-                "`tfrecord inspect` prints"
-            )
+        refuse_unreadable(subject, self.remarks)
         return self.specs
+
+
+def refuse_unreadable(subject: str, remarks: Collection[str]) -> None:
+    for remark in remarks:
+        raise ValueError(
+            f"{subject}: {remark}. To read the other keys, give the Dataset the features that "
+            "`tfrecord inspect` prints"
+        )
 
 
 def suggest(sample: Sample, style: Style, declared: Features | None = None) -> Suggestions:

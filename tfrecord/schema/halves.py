@@ -34,6 +34,9 @@ class EitherHalf(Spec):
     def runs_on_device(self) -> bool:
         return self.spec.runs_on_device
 
+    def source(self, prefix: str = "") -> str:
+        return self.spec.source(prefix)
+
     def optional_keys(self, name: str) -> tuple[str, ...]:
         return self.spec.optional_keys(name)
 

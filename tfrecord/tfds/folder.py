@@ -61,6 +61,14 @@ class Folder:
             return [Leaf(tuple(name.split("/")), classes=0) for name in labels], specs
         return leaves, specs_of(leaves, self.path, lambda: self._take_sample(Detail.KINDS))
 
+    def choose_declared(self, keys: set[str]) -> set[str]:
+        """Those that belong to a declared feature. A program with its own specs needs no features.json."""
+        try:
+            prefixes = tuple(f"{leaf.name}/" for leaf in connectors.read_leaves(self.path, self._storage))
+        except (OSError, ValueError):
+            return set()
+        return {key for key in keys if f"{key}/".startswith(prefixes)}
+
     def _take_sample(self, detail: Detail) -> Sample:
         """From one shard, whichever split is loaded, so that all splits get the same specs."""
         sizes = {split: sum(shard.records or 1 for shard in shards) for split, shards in self.splits.items()}

@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from tfrecord.base.arguments import OnDamage, skips
-from tfrecord.base.arrays import Array, Integers, as_array, as_ids
-from tfrecord.base.messages import log_event, printable, require, some_of
+from tfrecord.base.arguments import OnDamage
+from tfrecord.base.arrays import Array, Integers, as_array, as_chosen
+from tfrecord.base.messages import printable, require, some_of
 from tfrecord.dataset import Dataset
-from tfrecord.errors import DamageError
 from tfrecord.indexing import build_index
 from tfrecord.order.picks import picks_of
-from tfrecord.read.selection import Selection
-from tfrecord.schema.spec import Features, Spec
+from tfrecord.read.views import Selection
+from tfrecord.schema.spec import Features, Spec, output_types, stored_keys
 from tfrecord.schema.storing import as_string
+from tfrecord.shards.manifest import Manifest
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.tfds.connectors import Pixels, read_class_names
 from tfrecord.tfds.folder import Folder
 from tfrecord.tfds.splits import Piece, pieces_of
-from tfrecord.validation import Report, against_declared
 
 if TYPE_CHECKING:
     from tfrecord.storage import Path
@@ -85,6 +84,7 @@ def load(
     features: Features | None = None,
     exclude: Iterable[SupportsIndex] = (),
     on_damage: OnDamage = "raise",
+    optional: Iterable[str] = (),
     storage_options: StorageOptions | None = None,
     **dataset_options: Any,
 ) -> Dataset:
@@ -95,37 +95,38 @@ def load(
         split: as in TFDS, such as "train", "train[:90%]", "train[-100:]+test" or "all".
         features: specs to take in place of the folder's own.
         exclude: ids to leave out, as the `Dataset` that is returned counts them.
+        optional: keys that no record need have, besides those that the folder declares.
 
     The other arguments are those of a `Dataset`.
     """
     if not isinstance(split, str):
         raise TypeError(f"split must be a str such as 'train[:90%]', not {split!r}; load each split in turn")
-    found, skip = Folder(folder, Storage(storage_options)), skips(on_damage)
+    storage = Storage(storage_options)
+    found = Folder(folder, storage)
     runs = _runs_of(found, split, storage_options)
     declared = {run.path: run.declared for run in runs}
-    paths = list(declared)
     if features is None:
         _, features = found.read_features()
-    dataset_options |= {"on_damage": on_damage, "storage_options": storage_options}
-    exclude = as_ids(exclude, sum(len(run.records) for run in runs))
+        declared_keys = stored_keys(features)
+    else:
+        output_types(features)  # which says what is wrong with them
+        declared_keys = found.choose_declared(stored_keys(features))
+    optional = [*declared_keys, *([optional] if isinstance(optional, str) else optional)]
+    dataset_options |= {"on_damage": on_damage, "optional": optional, "storage_options": storage_options}
+    chosen = as_chosen("exclude", exclude, sum(len(run.records) for run in runs))
 
-    def opened(lengths: dict[str, int]) -> tuple[Dataset, range | Integers]:
-        ids = _ids_of(runs, lengths)
-        excluded = [ids[each] for each in exclude.tolist()]
-        return Dataset(paths, features, exclude=excluded, **dataset_options), ids
+    def open_shards(ids: range | Integers) -> Dataset:
+        excluded = [ids[each] for each in chosen.tolist() if each < len(ids)]
+        return Dataset(Manifest.of_split(declared, storage), features, exclude=excluded, **dataset_options)
 
-    ds, ids = opened(declared)
-    actual = dict(zip(paths, ds.__tfrecord__().layout().records.tolist(), strict=True))
-    if actual != declared:  # so a slice would take other records than it does in TFDS
-        for path in paths:
-            for damage in against_declared(Report(path, actual[path], "none", [], 0), declared[path]).damage:
-                if not skip:
-                    raise DamageError(damage)
-                log_event(f"skipping {damage}")
-        ds, ids = opened(actual)
+    ds = open_shards(ids := _ids_of(runs, declared))
+    actual = dict(zip(declared, ds.__tfrecord__().layout().records.tolist(), strict=True))
+    if actual != declared:  # a cut shard has been skipped, and each record must stay in its slice
+        ids = _ids_of(runs, actual)
+        ds = open_shards(ids) if len(chosen) else ds
     if isinstance(ids, range) and len(ids) == len(ds):
         return ds
-    return Dataset.__of_reader__(Selection(ds.__tfrecord__(), picks_of(ids), was_opened=True))
+    return Dataset.__of_view__(Selection(ds.__tfrecord__(), picks_of(ids), was_opened=True))
 
 
 def _shard_lengths(folder: Folder, split: str, storage_options: StorageOptions | None) -> list[int]:

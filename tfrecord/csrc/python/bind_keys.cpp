@@ -60,7 +60,7 @@ class Survey {
   void add_record(Span payload, i64 row) {
     in_record_.clear();
     for_each_entry(payload, section_, [&](Span name, Message value) {
-      const size_t number = number_of({reinterpret_cast<const char*>(name.begin), name.size()}, row);
+      const size_t number = number_of({reinterpret_cast<const char*>(name.begin), name.size()});
       if (std::exchange(keys[number].last_row, row) != row) in_record_.push_back(number);
       keys[number].last = value;  // of several entries with one key, the last counts
     });
@@ -78,12 +78,12 @@ class Survey {
   }
 
  private:
-  size_t number_of(std::string_view name, i64 row) {
+  size_t number_of(std::string_view name) {
     // Most writers give the keys of every record in the same order.
     const size_t likely = in_record_.size();
     if (likely < keys.size() && keys[likely].name == name) return likely;
     const auto [place, is_new] = numbers_.try_emplace(name, keys.size());
-    if (is_new) keys.push_back({name, row});
+    if (is_new) keys.push_back({name});
     return place->second;
   }
 
@@ -94,6 +94,7 @@ class Survey {
       ++key.without_kind;
       return;
     }
+    if (key.kinds == 0) key.first_row = key.last_row;
     key.kinds |= 1 << values.kind;
     key.lengths.add(count);
     if (kept_kinds_ & 1 << values.kind) {

@@ -90,6 +90,5 @@ NB_MODULE(_native, module) {
   bind_ids(module);
   bind_keys(module);
   bind_batches(module);
-  bind_arrow(module);
   bind_write(module);
 }
