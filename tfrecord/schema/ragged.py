@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, SupportsIndex, cast
 
@@ -33,6 +34,8 @@ class Ragged:
 
     def __init__(self, values: Array, offsets: Integers, shapes: list[tuple[int, ...]] | None = None) -> None:
         self._values, self._bounds, self._shapes = values, offsets, shapes
+        if sys.modules.get("jax"):
+            import tfrecord.schema.jax_ragged  # noqa: F401
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
