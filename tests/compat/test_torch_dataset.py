@@ -6,6 +6,7 @@ import warnings
 import pytest
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+import tfrecord
 from tests.support import files, wire
 from tfrecord.torch import MultiTFRecordDataset, TFRecordDataset
 
@@ -92,3 +93,17 @@ def test_a_program_that_shares_the_work_out_itself_loses_no_record():
 
 def test_workers_warn_where_they_cannot_tell():
     assert_fails(loader(PicksAnOpenFile(), worker_init_fn=strict), UserWarning, "gets all its records")
+
+
+class Wraps(IterableDataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        yield from self.inner
+
+
+def test_a_wrapper_that_would_give_each_record_twice_is_refused():
+    assert_fails(loader(Wraps(TFRecordDataset("0", None))), ValueError, "Give it an index")
+    tfrecord.tools.create_index("0", "index")
+    assert sorted(epoch(loader(Wraps(TFRecordDataset("0", "index"))))) == ALL[:11]

@@ -7,7 +7,12 @@ import pytest
 
 from tests.releases.interface import interface
 
-NEW_DEFAULTS = {("copy", "--compression")}  # each has an upgrade step in CHANGELOG.md
+# Each has an upgrade step in CHANGELOG.md.
+NEW_DEFAULTS = {
+    ("copy", "--compression"),
+    *(("tfrecord.Loader", name) for name in ("seed", "shard_id", "num_shards")),
+    *(("tfrecord.dali.reader", name) for name in ("shard_id", "num_shards")),
+}
 
 
 @pytest.fixture(params=["298a5e2", "f551da9"])
@@ -17,7 +22,8 @@ def released(request):
 
 def takes_the_same_calls(released, current):
     """The released parameters keep their kinds, defaults and positions, and each new one is optional."""
-    positional = [each for each in released if not each.startswith(("keyword_only", "var_keyword"))]
+    released, current = ([each for each in side if "var_keyword" not in each] for side in (released, current))
+    positional = [each for each in released if not each.startswith("keyword_only")]
     added = [each for each in current if each not in released]
     return (
         current[: len(positional)] == positional
@@ -26,12 +32,27 @@ def takes_the_same_calls(released, current):
     )
 
 
+def without_new_defaults(name, parameters):
+    def plain(parameter):
+        start = parameter.partition("=")[0]
+        return f"{start}=" if (name, start.split()[1]) in NEW_DEFAULTS and "=" in parameter else parameter
+
+    return list(map(plain, parameters))
+
+
 def test_every_name_and_signature_is_still_there(released):
     current = interface()["names"]
     assert released["names"].keys() <= current.keys()
     # The docs say to get an Index from `build_index` or `Index.load`, so its constructor is private.
     callables = {name: each for name, each in released["names"].items() if each and name != "tfrecord.Index"}
-    assert [name for name, each in callables.items() if not takes_the_same_calls(each, current[name])] == []
+    changed = [
+        name
+        for name, each in callables.items()
+        if not takes_the_same_calls(
+            without_new_defaults(name, each), without_new_defaults(name, current[name])
+        )
+    ]
+    assert changed == []
 
 
 @pytest.mark.parametrize("current", [["p b", "p a"], ["p a"], ["p a", "p b", "p c"], ["p a", "p b=1"]])

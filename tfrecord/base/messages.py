@@ -9,11 +9,10 @@ from importlib import import_module
 from types import ModuleType
 
 from tfrecord.base.public import public
-from tfrecord.base.urls import redacted, without_secrets
 
 
 def place(path: str, record: int, offset: int) -> str:
-    return f"{without_secrets(path)}: record {record} at offset {offset}"
+    return f"{path}: record {record} at offset {offset}"
 
 
 def some_of(names: Sequence[str], limit: int) -> str:
@@ -48,14 +47,14 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tfrecord":
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(redacted(message)), TFRecordWarning, stacklevel=level)
+    warnings.warn(printable(message), TFRecordWarning, stacklevel=level)
 
 
 def log_event(message: str) -> None:
     """For what happens during a run, such as a skip or a retry. Each is logged, however often it happens."""
     import logging  # late, for the sake of start-up time
 
-    logging.getLogger("tfrecord").warning("%s", printable(redacted(message)))
+    logging.getLogger("tfrecord").warning("%s", printable(message))
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
