@@ -65,7 +65,7 @@ def local_maps():
     fault, read_local, maps = Fault(), Gatherer._read_local, {}
 
     def spoiled(self, *arguments):
-        path = self._catalog.paths[0]
+        path = self._table.paths[0]
         if not fault.strikes():
             return read_local(self, *arguments)
         maps[path][fault.offset] ^= 4

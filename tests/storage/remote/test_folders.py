@@ -4,10 +4,10 @@ import errno
 import re
 
 import pytest
-from werkzeug.wrappers import Response
+from werkzeug.wrappers import Request, Response
 
 import tfrecord
-from tests.storage.remote.server import status
+from tests.storage.remote.server import Server, status
 from tests.support.files import flipped, framed
 
 RECORDS = [b"a", b"b"]
@@ -87,3 +87,38 @@ def test_writing_to_http_is_refused(place, cli):
         ran = cli(*arguments)
         assert (ran.status, "can only be read" in ran.err, "wrote" in ran.out) == (2, True, False)
     assert {each.method for each in place.server.seen} == {"GET", "HEAD"}
+
+
+@pytest.mark.parametrize("link", ["sub/../../secret", "%2e%2e%2fsecret", "sub/.%2E/%2E./secret"])
+def test_a_link_on_an_index_page_cannot_lead_outside(link):
+    def answer(request):
+        if request.path.rstrip("/") == "/set":
+            return Response(
+                f'<a href="../">up</a> <a href="a">a</a> <a href="{link}">b</a>', mimetype="text/html"
+            )
+        if "*" in request.path:
+            return Response(status=404)
+        return Response(framed(RECORDS)).make_conditional(request, True, len(framed(RECORDS)))
+
+    web = Server(Request.application(answer))
+    try:
+        with pytest.raises(OSError, match="lies outside the folder"):
+            tfrecord.Dataset(f"{web.endpoint}/set/**")
+    finally:
+        web.close()
+
+
+@pytest.mark.parametrize("place", ["s3"], indirect=True)
+def test_a_key_in_a_listing_cannot_lead_outside(place):
+    def add_steps(request, answer):
+        reply = answer()
+        if "list-type" in request.args:
+            reply.data = reply.data.replace(b"/b</Key>", b"/../secret</Key>")
+        return reply
+
+    for name in "ab":
+        place.put(name, framed(RECORDS))
+    place.server.rewrite = add_steps
+    for path in (place.folder, f"{place.folder}/**"):
+        with pytest.raises(OSError, match=r"/\.\./secret', which lies outside the folder"):
+            place.open(path)

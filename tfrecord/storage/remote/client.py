@@ -132,9 +132,9 @@ class Client:
         try:
             if not self.is_object_store:
                 self._run("makedirs", url.rpartition("/")[0], exist_ok=True)
-            if only_new and self._can_refuse_to_replace():
+            if only_new and (condition := self._ask_for_new_name()):
                 try:
-                    put(mode="create")
+                    put(**condition)
                     return
                 except OSError as error:
                     if error.errno != errno.ENOSYS:  # as from an S3 server without conditional writes
@@ -161,9 +161,10 @@ class Client:
         finally:
             self.forget_listings()
 
-    def _can_refuse_to_replace(self) -> bool:
+    def _ask_for_new_name(self) -> dict[str, Any]:
+        """The options with which an upload fails if its name exists, where the file system has any."""
         put = getattr(self.file_system, "_put_file" if self.file_system.async_impl else "put_file")
-        return "mode" in inspect.signature(put).parameters
+        return {"mode": "create"} if "mode" in inspect.signature(put).parameters else {}
 
     def _copy(self, url: str, target: str, grace: float) -> None:
         self._run("cp_file", url, target, is_long=True, grace=grace)
@@ -203,12 +204,12 @@ class Client:
 
     def _list(self, folder: str, method: str, url: str) -> Entries:
         try:
-            listed = self._run(method, url, detail=True, is_long=True, grace=self.LISTING_GRACE)
+            listed = self._fetch_listing(method, url)
         finally:
             self.forget_listings()  # or `info` would answer from it, where it could ask about the file
         # Listings drop the scheme and the host, so put back the folder as the user spelled it.
         listed_as, found = self.name_of(folder).rstrip("/"), Entries([], [])
-        for entry in listed.values() if isinstance(listed, dict) else listed:
+        for entry in listed:
             path, kind = folder + entry["name"].removeprefix(listed_as), entry["type"]
             if not _lies_within(entry["name"], listed_as):
                 if kind == "directory":  # such as an index page's link to its parent
@@ -221,6 +222,10 @@ class Client:
                 is_folder = kind == "directory" or path.endswith("/")
                 (found.folders if is_folder else found.files).append(path.rstrip("/"))
         return found
+
+    def _fetch_listing(self, method: str, url: str) -> list[Info]:
+        listed = self._run(method, url, detail=True, is_long=True, grace=self.LISTING_GRACE)
+        return list(listed.values() if isinstance(listed, dict) else listed)
 
     def name_of(self, url: str) -> str:
         return str(self.file_system._strip_protocol(url))  # noqa: SLF001 (fsspec's documented name)

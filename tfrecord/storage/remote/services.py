@@ -11,7 +11,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from tfrecord.storage.remote.client import Client, Stat
+from tfrecord.storage.remote.client import Client, Info, Stat
 from tfrecord.storage.remote.failures import Final, replaced
 from tfrecord.storage.remote.watch import WATCH
 
@@ -58,7 +58,7 @@ class HubClient(Client):
         info = api.repo_info(
             found.repo_id, revision=found.revision, repo_type=found.repo_type, expand=["sha"]
         )
-        kind = hub.constants.REPO_TYPES_URL_PREFIXES.get(found.repo_type, "")
+        kind = import_module("huggingface_hub.constants").REPO_TYPES_URL_PREFIXES.get(found.repo_type, "")
         return root, f"hf://{kind}{found.repo_id}@{info.sha}/" if info.sha else root
 
     def _call_alone(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -101,6 +101,41 @@ class AzureClient(Client):
             with open(target, "wb") as file:
                 await stream.readinto(file)
         return None
+
+    def _fetch_listing(self, method: str, url: str) -> list[Info]:
+        """adlfs takes a folder for a file if an empty blob has its name, as many tools leave one."""
+        container, _, name = self.name_of(url).rstrip("/").partition("/")
+        if method == "ls":
+            kinds = self._await(self._list_blobs(container, f"{name}/".lstrip("/"), False), True, 0)
+        else:
+            start = re.split(r"[*?[]", name)[0]
+            is_deep = "/" in name[len(start) :] or "**" in name
+            kinds = self._await(self._list_blobs(container, start, is_deep), True, 0)
+            pattern = re.compile(import_module("fsspec.utils").glob_translate(name))
+            kinds = {each: kind for each, kind in kinds.items() if pattern.match(each)}
+        return [{"name": f"{container}/{each}", "type": kind} for each, kind in kinds.items()]
+
+    async def _list_blobs(self, container: str, start: str, is_deep: bool) -> dict[str, str]:
+        """Whether each name that begins with `start` is a file or a directory."""
+        sizes, folders = {}, set()
+        async with self.file_system.service_client.get_container_client(container) as client:
+            async for blob in (client.list_blobs if is_deep else client.walk_blobs)(start, ["metadata"]):
+                WATCH.get().note_life()
+                name, marks = (
+                    blob.name,
+                    {key.lower(): mark for key, mark in (blob.get("metadata") or {}).items()},
+                )
+                if "true" in (marks.get("hdi_isfolder"), marks.get("is_directory")):
+                    name += "/"
+                if not name.endswith("/"):
+                    sizes[name] = blob.size
+                while len(name := name.rpartition("/")[0]) >= max(len(start), 1):
+                    folders.add(name)
+        files = (name for name, size in sizes.items() if size or name not in folders)
+        return dict.fromkeys(folders, "directory") | dict.fromkeys(files, "file")
+
+    def _ask_for_new_name(self) -> dict[str, Any]:
+        return {"overwrite": False}
 
     def _copy(self, url: str, target: str, grace: float) -> None:
         """adlfs only starts a copy, which is lost if its source is deleted before it ends."""
