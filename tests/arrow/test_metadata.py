@@ -8,7 +8,7 @@ from tests.support import files
 from tests.support.wire import example, feature_lists, floats, integers, strings
 from tests.tfds.recorded import REAL
 from tfrecord import Dataset, Fixed, Hash, Length, Raw, RecordId, VarLen, tfds
-from tfrecord.arrow.metadata import SPEC_KEY
+from tfrecord.arrow.metadata import SPEC_KEY, parse_spec
 from tfrecord.write.encoder import Encoder
 
 
@@ -77,6 +77,12 @@ def test_a_spec_in_a_file_is_data(source):
     schema = pa.schema([pa.field("x", pa.int64(), metadata={SPEC_KEY: source})])
     with pytest.raises(ValueError, match=r"feature 'x': its Arrow field has the spec .* not understood"):
         written(pa.table({"x": [1]}, schema))
+
+
+def test_the_spec_in_a_schema_opens_no_file(tmp_path):
+    (tmp_path / "names").write_text("a")
+    with pytest.raises(ValueError, match="not understood"):
+        parse_spec(f"Lookup({str(tmp_path / 'names')!r})".encode())
 
 
 @pytest.mark.parametrize("features", [None, {key: Fixed("int64") for key in ("gap", "large", "plain")}])

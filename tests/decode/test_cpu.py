@@ -1,5 +1,9 @@
 """The decoder against protobuf, on every legal encoding and on broken ones."""
 
+import zlib
+from contextlib import closing
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
@@ -7,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import files, oracle, strategies, wire
-from tfrecord import Bytes, BytesList, Fixed, Sequence, VarLen, validate
+from tfrecord import Bytes, BytesList, Dataset, Fixed, Raw, Sequence, Tensor, VarLen, mix, validate
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.records import Code, Records
+from tfrecord.schema.table import Oversized
 
 KINDS = ("bytes_list", "float_list", "int64_list")
 
@@ -201,3 +206,26 @@ def test_validate_examples_agrees_with_protobuf(tmp_path_factory, drawn):
         except DecodeError:
             rejected.append(("bad_example", number))
     assert [(damage.kind, damage.record) for damage in report.damage] == rejected
+
+
+@pytest.mark.parametrize(
+    ("spec", "string"),
+    [
+        (Raw("uint8", -1, compression="zlib"), zlib.compress(bytes(1000))),
+        (Tensor("float32"), wire.tensor(1, [250], rest=wire.field(5, bytes(4)))),
+    ],
+    ids=["zlib", "a repeated value"],
+)
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_decoder_with_a_limit_inflates_no_more_unless_it_has_one_record(tmp_path, spec, string, is_mixed):
+    path = files.write(tmp_path / "data", [wire.example(x=wire.strings(string))] * 3)
+    sources = [Dataset(path, {"x": each}) for each in (spec, replace(spec, key="x"))]
+    view = (mix(sources) if is_mixed else sources[0]).__tfrecord__()
+
+    def read(count, limit):
+        with closing(view.reader(CpuDecoder(view.specs(), max_claimed=limit))) as reader:
+            return reader.fetch(np.arange(count), None).batch["x"].values.nbytes
+
+    assert (read(2, 2000), read(1, 10)) == (2000, 1000)
+    with pytest.raises(Oversized):
+        read(3, 2000)

@@ -59,7 +59,7 @@ void check_pipe(const Bytes& file, const ScanOptions& options, u64 look_back) {
 // Gathers from the file, by a map or by reads.
 void gather(int fd, size_t file_size, bool mapped, const Reads& reads, size_t rows) {
   const std::string path = "/proc/self/fd/" + std::to_string(fd);
-  const u64 stamp = file_stamp(fd);
+  const u64 stamp = read_stamp(fd);
   const std::vector<i64> files(rows, 0);
   LocalFiles local({{path.c_str()}, &stamp, file_size, mapped ? ~0ull : 0, 0, 1});
   CHECK(local.gather(reads, files.data(), rows, LocalFiles::kUsual).empty());

@@ -4,7 +4,6 @@ import pickle
 import random
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 import tfrecord
@@ -13,7 +12,6 @@ from tests.schema.test_composition import STRINGS, exactly
 from tests.support import files
 from tests.support.wire import example, integers, strings
 from tfrecord import List, Lookup, Raw, Stack
-from tfrecord.arrow.metadata import parse_spec
 from tfrecord.write.encoder import Encoder
 
 NAMES = ("cat", "café", "guinea pig")
@@ -58,15 +56,9 @@ def test_a_set_has_no_order():
 
 def test_only_an_id_with_a_name_is_stored(dataset):
     ds = dataset(Lookup(NAMES, unknown=-1), example(x=strings(b"cat")), example(x=strings(b"dog")))
-    assert bytes(Encoder().batch(pa.table(ds[:1]))) == files.frame(example(x=strings(b"cat")))
+    assert bytes(Encoder().batch(ds[:1].to_arrow())) == files.frame(example(x=strings(b"cat")))
     with pytest.raises(ValueError, match="row 1: the id -1 has no name"):
         Encoder(ds.features).batch(ds.read([0, 1]))
-
-
-def test_the_spec_in_a_schema_opens_no_file(tmp_path):
-    (tmp_path / "names").write_text("a")
-    with pytest.raises(ValueError, match="not understood"):
-        parse_spec(f"Lookup({str(tmp_path / 'names')!r})".encode())
 
 
 @pytest.fixture(params=[name for name, leaf in STRINGS.items() if isinstance(leaf.spec, Raw)])
@@ -91,7 +83,7 @@ def test_a_stack_of_raw_is_read_and_stored(bands, tmp_path):
     ds, expected = bands
     assert exactly(list(ds.read(range(3))["x"])) == [exactly(record["x"]) for record in ds] == expected
     assert len(ds.read([])["x"]) == 0
-    for stored in (Encoder(ds.features).batch(ds.read(range(3))), Encoder().batch(pa.table(ds))):
+    for stored in (Encoder(ds.features).batch(ds.read(range(3))), Encoder().batch(ds.to_arrow())):
         (tmp_path / "copy").write_bytes(stored)
         assert [
             exactly(record["x"]) for record in tfrecord.Dataset(tmp_path / "copy", ds.features)
@@ -123,5 +115,5 @@ def test_a_stack_of_raw_needs_as_much_from_each_key(dataset):
 def test_an_absent_band_is_null_in_arrow(dataset, dtype):
     one = strings(np.ones((), dtype).tobytes())
     payloads = [example(b=one), example(a=one)]
-    table = pa.table(dataset(Stack(["a", "b"], Raw(dtype, ())), *payloads))
+    table = dataset(Stack(["a", "b"], Raw(dtype, ())), *payloads).to_arrow().read_all()
     assert (table["x"][0].as_py()[0], bytes(Encoder().batch(table))) == (None, files.framed(payloads))

@@ -30,7 +30,7 @@ _CONTENTS = {"bytes_list": Content.STRINGS, "float_list": Content.FLOATS, "int64
 _INT64 = DTYPES["int64_list"]
 
 
-class Layout(NamedTuple):
+class Expected(NamedTuple):
     """What the records are expected to hold in their context, or in their feature lists."""
 
     section: int
@@ -60,7 +60,7 @@ def read_rows(blocks: Iterable[Block], *descriptions: Description) -> Iterator[A
 
 
 class BlockDecoder:
-    def __init__(self, layouts: tuple[Layout, ...]) -> None:
+    def __init__(self, layouts: tuple[Expected, ...]) -> None:
         self._layouts, table = layouts, Table()
         for section, kinds, _ in layouts:
             for key, kind in kinds:
@@ -101,7 +101,7 @@ class BlockDecoder:
 _decoder = lru_cache(16)(BlockDecoder)  # some data sets have a file for each record
 
 
-def _layout(names: Mapping[str, str | None], section: int, block: Block) -> Layout:
+def _layout(names: Mapping[str, str | None], section: int, block: Block) -> Expected:
     stored: dict[str, str] = {}
     if not names or None in names.values():
         first = survey(block.buffer, block.starts[:1], block.sizes[:1], section)
@@ -110,10 +110,10 @@ def _layout(names: Mapping[str, str | None], section: int, block: Block) -> Layo
         (key, stored.get(key, "float_list") if typename is None else kind_named(typename, key))
         for key, typename in (names or dict.fromkeys(sorted(stored))).items()
     )
-    return Layout(section, kinds, not names)
+    return Expected(section, kinds, not names)
 
 
-def _dicts(layout: Layout, columns: Iterable[Iterator[Any]], count: int) -> Iterator[dict[str, Any]]:
+def _dicts(layout: Expected, columns: Iterable[Iterator[Any]], count: int) -> Iterator[dict[str, Any]]:
     keys = [key for key, _ in layout.kinds]
     rows = zip(*columns, strict=True) if keys else repeat((), count)
     return map(dict, map(zip, repeat(keys), rows))

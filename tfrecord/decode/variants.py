@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,15 @@ def joined_specs(sources: Sequence[Features], source_of: SourceOf) -> Features:
 
 class Variants:
     def __init__(self, sources: Sequence[Features], source_of: SourceOf) -> None:
-        self._decoders = [CpuDecoder(features) for features in sources]
+        self._get_decoder = cache(lambda number, limit: CpuDecoder(sources[number], max_claimed=limit))
         self._types, self._source_of = output_types(sources[0]), source_of
 
-    def decode(self, records: Records) -> dict[str, Any]:
+    def decode(self, records: Records, max_claimed: int | None) -> dict[str, Any]:
         numbers = self._source_of(records.ids)
         order, parts = numbers.argsort(kind="stable"), []
         for number, rows in zip(*_groups(numbers[order], order), strict=True):
             some = records.take(rows)
-            if (part := self._decoders[number].decode(some)) is None:
+            if (part := self._get_decoder(number, max_claimed).decode(some)) is None:
                 # The second read, by the source's own decoder, finds out what is wrong.
                 raise Misfit(int(rows[np.flatnonzero(some.status)[0]]), 0, "")
             parts.append(part)
@@ -65,7 +66,7 @@ class Variant(Spec):
         def assemble(decoded: Decoded) -> Any:
             shared = {} if decoded.shared is None else decoded.shared
             if self._variants not in shared:
-                shared[self._variants] = self._variants.decode(decoded.records)
+                shared[self._variants] = self._variants.decode(decoded.records, decoded.max_claimed)
             return shared[self._variants][name]
 
         return assemble

@@ -48,7 +48,7 @@ class Tensors:
 
 
 @dataclass
-class Strings:
+class StringContents:
     """What some byte strings hold: an image format, "TensorProto", "text", "binary" or "empty"."""
 
     contents: Counter[str] = field(default_factory=Counter)
@@ -90,12 +90,15 @@ class Strings:
         self.contents[image or ("TensorProto" if tensor else plain)] += count
         return tensor
 
-    def merge(self, other: Strings) -> None:
+    def merge(self, other: StringContents) -> None:
         self.contents += other.contents
         self.are_utf8 &= other.are_utf8
         self.first_non_image = self.first_non_image or other.first_non_image
         self.tensors.dtypes |= other.tensors.dtypes
         self.tensors.shapes |= other.tensors.shapes
+
+
+Strings = StringContents  # OLD NAME
 
 
 @dataclass
@@ -107,7 +110,7 @@ class Seen:
     steps: Extent = field(default_factory=Extent)
     # From Detail.CONTENTS on:
     string_sizes: Extent = field(default_factory=Extent)
-    strings: Strings = field(default_factory=Strings)
+    strings: StringContents = field(default_factory=StringContents)
     # From Detail.STATISTICS on:
     numbers: Numbers = field(default_factory=Numbers)  # also those in TensorProtos
     sizes: Numbers = field(default_factory=Numbers)  # of the strings

@@ -57,9 +57,9 @@ class Distribution:
         extent.add(other.bounds)
         return Distribution(
             values, counts, extent.bounds, self.nans + other.nans, self.error + other.error
-        ).thinned()
+        ).thin()
 
-    def thinned(self) -> Distribution:
+    def thin(self) -> Distribution:
         if len(self.values) <= MAX_DISTINCT:
             return self
         ranks = np.cumsum(self.counts)
@@ -118,7 +118,7 @@ class Numbers:
             values, counts = np.unique(numbers[~is_nan], return_counts=True)
             bounds = (*values[:1].tolist(), *values[-1:].tolist())
             new = Distribution(values, counts, bounds, int(np.count_nonzero(is_nan)), 0)
-            self.counted = self.counted.joined(new.thinned())
+            self.counted = self.counted.joined(new.thin())
         self.listed, self.arrays, self.waiting = [], [], 0
         return self.counted
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Lookup(StringSpec):
             self._set(unknown=int(as_default(operator.index(self.unknown), np.int64, ())))
 
     def compile_at(self, table: Table, site: Site) -> Compiled:
-        items, id_of = Items(table, site, site.string_column(Content.STRINGS)), _number(self.names)
+        items, id_of = Items(table, site, site.string_column(Content.STRINGS)), _number(self._names)
 
         def assemble(decoded: Decoded) -> Integers:
             strings = decoded.records.buffer, *items.places(decoded)
@@ -79,15 +79,19 @@ class Lookup(StringSpec):
         return Compiled(items, assemble)
 
     def feature_storer(self) -> StoreFeature:
-        names: Any = self.names
+        names = self._names
 
         def store(value: Any, _: object) -> bytes:
             number = int(in_shape(as_numbers(value, self.output_type.dtype), ()))
             if not 0 <= number < len(names):
                 raise ValueError(f"the id {number} has no name to be stored as; use Text to keep any string")
-            return str.encode(names[number])
+            return names[number].encode()
 
         return store
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return cast("tuple[str, ...]", self.names)
 
 
 @lru_cache(8)  # a spec is compiled for each decoder, and a vocabulary may be large

@@ -56,7 +56,7 @@ class Info:
             raise ValueError(f"this image of {name!r} cannot be decoded: {error}") from None
 
 
-class Run(NamedTuple):
+class ShardSlice(NamedTuple):
     """Consecutive records of one shard."""
 
     path: str
@@ -136,19 +136,19 @@ def _shard_lengths(folder: Folder, split: str, storage_options: StorageOptions |
     ]
 
 
-def _runs_of(folder: Folder, split: str, storage_options: StorageOptions | None) -> list[Run]:
+def _runs_of(folder: Folder, split: str, storage_options: StorageOptions | None) -> list[ShardSlice]:
     lengths_of = cache(lambda name: _shard_lengths(folder, name, storage_options))
     try:
         pieces = pieces_of(split, folder.splits, lengths_of)
     except ValueError as error:
         raise ValueError(f"{folder.name}: {printable(str(error))}") from None
 
-    def runs_in(piece: Piece) -> Iterable[Run]:
+    def runs_in(piece: Piece) -> Iterable[ShardSlice]:
         lengths, (start, stop) = lengths_of(piece.split), (piece.records.start, piece.records.stop)
         for path, length, first in zip(
             folder.files(piece.split), lengths, accumulate(lengths, initial=0), strict=False
         ):
-            yield Run(path, length, range(max(start - first, 0), min(stop - first, length)))
+            yield ShardSlice(path, length, range(max(start - first, 0), min(stop - first, length)))
 
     runs = [run for piece in pieces for run in runs_in(piece)]
     if needed := [run for run in runs if run.records]:
@@ -158,7 +158,7 @@ def _runs_of(folder: Folder, split: str, storage_options: StorageOptions | None)
     raise ValueError(f"{folder.name}: the split {split!r} has no records; take a larger slice")
 
 
-def _ids_of(runs: list[Run], lengths: dict[str, int]) -> range | Integers:
+def _ids_of(runs: list[ShardSlice], lengths: dict[str, int]) -> range | Integers:
     """Where the runs lie in a data set whose files have these lengths."""
     firsts = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
     joined: list[range] = []

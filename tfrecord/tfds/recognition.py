@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tfrecord.base.urls import split_query
+from tfrecord.base.urls import folder_of
 from tfrecord.inspection.sample import Sample
 from tfrecord.schema.spec import Spec
 from tfrecord.shards import dataset_info
@@ -29,24 +28,26 @@ class TfdsFolder:
 
 def tfds_folder_of(files: list[str], storage: Storage) -> TfdsFolder | None:
     """None unless one folder declares all the files. They may lie in it, or in a subfolder for each split."""
-    if not files or split_query(files[0])[1]:
+    if not files:
         return None
-    inner = os.path.dirname(files[0])
-    for folder in dict.fromkeys([inner, os.path.dirname(inner)]):
+    inner = folder_of(files[0])
+    for folder in dict.fromkeys([inner, folder_of(inner)]):
         try:
             declared = dataset_info.read(folder, storage)
-        except (OSError, ValueError):  # listing the files has warned of a malformed one
+        except (OSError, ValueError):  # the Manifest reports a malformed one where it matters
             continue
         if declared is None:
             continue
         splits: dict[str, int | None] = {}
         starts: dict[str, tuple[str, int | None]] = {}
-        for split, shards in declared.splits.items():
-            lengths = [shard.records for shard in shards if shard.records is not None]
+        for split in declared.splits:
+            shards = declared.lengths(folder, split)
+            lengths = [each for each in shards.values() if each is not None]
             firsts = list(accumulate(lengths, initial=0)) if len(lengths) == len(shards) else None
             splits[split] = firsts[-1] if firsts else None
-            for number, shard in enumerate(shards):
-                starts[os.path.join(folder, shard.name)] = split, firsts[number] if firsts else None
+            starts |= {
+                path: (split, firsts[number] if firsts else None) for number, path in enumerate(shards)
+            }
         if starts.keys() >= set(files):
             return TfdsFolder(folder or ".", declared.name, splits, starts, _leaves(folder, storage))
     return None
