@@ -4,6 +4,9 @@ import traceback
 import warnings
 
 import pytest
+
+pytest.importorskip("torch")
+
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 import tfrecord
