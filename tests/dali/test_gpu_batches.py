@@ -122,9 +122,9 @@ def test_the_iterator_takes_whole_batches_from_the_gpu(torch, tmp_path):
 def test_the_iterator_resumes_in_the_middle_of_a_submission(torch, tmp_path):
     ds = consumers.dataset(tmp_path, {"n": Fixed("int64")}, 40)
     first, second = (
-        Iterator(pipeline(Loader(ds, BATCH, device="cuda:0", shuffle=True)), "n") for _ in range(2)
+        Iterator(pipeline(Loader(ds, BATCH, device="cuda:0", shuffle=True, seed=0)), "n") for _ in range(2)
     )
     seen = [batch["n"].tolist() for batch in islice(first, 2)]
     second.load_state_dict(first.state_dict())
     seen += [batch["n"].tolist() for batch in second]
-    assert seen == [batch["n"].tolist() for batch in Loader(ds, BATCH, shuffle=True)]
+    assert seen == [batch["n"].tolist() for batch in Loader(ds, BATCH, shuffle=True, seed=0)]

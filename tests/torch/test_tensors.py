@@ -41,7 +41,7 @@ def record(n):
 
 @pytest.fixture
 def ds(tmp_path):
-    return Dataset(numbered.write(tmp_path, 6, fill=record), FEATURES)
+    return Dataset(numbered.write(tmp_path, 6, fill=record), FEATURES, optional=["none", "half"])
 
 
 def first(ds, **options):

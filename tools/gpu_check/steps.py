@@ -95,7 +95,15 @@ class Check:
     def test(self, name="tests", seconds=150, wrapper=(), selection=()):
         report = self._logs / f"{name}.xml"
         report.unlink(missing_ok=True)
-        pytest = [self._python, "-m", "pytest", "-m", "gpu", f"--junitxml={report}"]
+        pytest = [
+            self._python,
+            "-m",
+            "pytest",
+            "-m",
+            "gpu",
+            "--continue-on-collection-errors",
+            f"--junitxml={report}",
+        ]
         step = self.run(name, [*wrapper, *pytest, *(selection or gpu_test_files())], seconds)
         if step["result"] == "passed":
             suite = ElementTree.parse(report).find("testsuite")

@@ -33,7 +33,9 @@ def dataset(folder, features=FEATURES, records=RECORDS):
         wire.example(n=wire.integers(n), tokens=wire.integers(*[n] * (n % 3)), name=wire.strings(b"%d" % n))
         for n in range(records)
     ]
-    return Dataset(files.write(folder / "data", payloads), features)
+    return Dataset(
+        files.write(folder / "data", payloads), features, optional={"flag", "half", "empty"} & set(features)
+    )
 
 
 class SlowReader:

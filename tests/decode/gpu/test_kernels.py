@@ -336,6 +336,12 @@ def test_empty_records_empty_features_and_an_empty_batch(gpu):
         assert not pair.agree(payloads).any()
 
 
+def test_an_empty_batch_that_the_cpu_decodes(gpu):
+    pair = Decoders(gpu, {"name": Bytes(), "id": RecordId(), "flags": Raw("bool", (-1,))})
+    assert not pair.gpu.checks_crcs
+    assert len(pair.agree([])) == len(pair.outputs["id"]) == 0
+
+
 def test_rows_may_share_bytes_and_may_have_failed_already(gpu):
     frames = [files.frame(each) for each in wire.numbered(3)]
     starts, sizes = np.array(files.boundaries(wire.numbered(3))[:-1]), np.array(list(map(len, frames)))

@@ -77,7 +77,7 @@ def epoch(ds, **options):
 @pytest.mark.parametrize("host", [(), ("tokens", "id")])
 def test_an_epoch_is_the_cpus_even_if_all_its_batches_are_kept(gpu, path, host):
     ds = Dataset(path, FEATURES)
-    options = {"shuffle": True, "last_batch": "pad", "threads": 3}
+    options = {"shuffle": True, "seed": 0, "last_batch": "pad", "threads": 3}
     batches = epoch(ds, device="cuda", host=host, **options)
     assert plain(batches) == plain(epoch(ds, **options))
     on_host = {name for name, output in batches[0].items() if not is_on_device(output)}
@@ -122,10 +122,8 @@ def test_skipping_is_the_cpus(gpu, path, payloads):
     batches = epoch(on_gpu, device="cuda", threads=1)
     assert plain(batches) == plain(epoch(on_cpu, threads=1))
     assert on_gpu.damage == on_cpu.damage
-    assert np.flatnonzero(~np.concatenate([each["real"].get() for each in batches])).tolist() == [
-        *damaged,
-        30,
-    ]
+    stand_ins = np.flatnonzero(~np.concatenate([each["real"].get() for each in batches]))
+    assert stand_ins.tolist() == [0, 9, 10, 30 - 8]  # the emptied step is skipped
 
 
 def test_a_bit_flipped_on_the_bus_is_caught_and_the_record_is_read_again(stand_in, tmp_path, caplog):

@@ -40,7 +40,7 @@ def batches(gpu, tmp_path):
             one=wire.strings(bytes([n])),
         ) + wire.feature_lists(steps=[wire.strings(zlib.compress(bytes([n, 1])))] * (n % 4))
 
-    ds = Dataset(files.write(tmp_path / "data", map(example, range(8))), FEATURES)
+    ds = Dataset(files.write(tmp_path / "data", map(example, range(8))), FEATURES, optional=["absent"])
 
     def read(ids=range(8)):
         (batch,) = Loader(ds, 8, device="cuda", sampler=lambda _: ids)

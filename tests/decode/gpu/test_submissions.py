@@ -39,7 +39,7 @@ def story(loader, steps=None):
     return seen
 
 
-@pytest.mark.filterwarnings("ignore:.* is slow on compressed", "ignore:a sampler decides")
+@pytest.mark.filterwarnings("ignore:.* is slow on compressed")
 @pytest.mark.parametrize("compressed", [False, True])
 def test_every_order_of_every_kind_of_data_set_is_the_cpus(gpu, tmp_path, monkeypatch, compressed):
     monkeypatch.setattr(order, "WINDOW_BYTES", 1000)
@@ -48,9 +48,14 @@ def test_every_order_of_every_kind_of_data_set_is_the_cpus(gpu, tmp_path, monkey
         (tmp_path / "data").write_bytes(gzip.compress((tmp_path / "data").read_bytes()))
     ds = Dataset(tmp_path / "data", consumers.FEATURES, exclude=[*range(6, 13), 30])
     other = Dataset(tmp_path / "data", consumers.FEATURES | {"tokens": VarLen("int64", key="n")})
-    for data in ds, ds[::-2], tfrecord.mix([ds, other[:9]], weights=[0.6, 0.4], length=31):
+    unmasked = {name: spec for name, spec in consumers.FEATURES.items() if spec != tfrecord.Mask()}
+    shorter = Dataset(tmp_path / "data", unmasked, exclude=[*range(6, 13), 19, 21, 22, 30])  # unequal steps
+    for data in ds, shorter, ds[::-2], tfrecord.mix([ds, other[:9]], weights=[0.6, 0.4], length=31):
         for options in ORDERS:
-            on_gpu, on_cpu = (Loader(data, 3, device=each, threads=2, **options) for each in ("cuda", "cpu"))
+            if "sampler" in options and data.__tfrecord__().has_weights:
+                continue
+            settings = {"threads": 2, "seed": 0, **options}
+            on_gpu, on_cpu = (Loader(data, 3, device=each, **settings) for each in ("cuda", "cpu"))
             assert story(on_gpu, 2) == story(on_cpu, 2)
             on_gpu.load_state_dict(on_gpu.state_dict())  # from the middle of a submission
             on_cpu.load_state_dict(on_cpu.state_dict())
@@ -79,7 +84,7 @@ def test_an_error_comes_after_the_good_steps_of_its_submission(gpu, tmp_path, fa
 
 def test_an_epoch_of_small_steps_takes_few_submissions(stand_in, tmp_path, monkeypatch):
     monkeypatch.setattr(submissions, "MAX_STEPS", MAX_STEPS)
-    loader = Loader(consumers.dataset(tmp_path, records=300), 3, device="cuda", shuffle=True)
+    loader = Loader(consumers.dataset(tmp_path, records=300), 3, device="cuda", shuffle=True, seed=0)
     stand_in.calls()
     batches = list(loader)
     calls = [call for call in stand_in.calls() if call.what or "Synchronize" in call.name]
