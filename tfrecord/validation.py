@@ -17,7 +17,6 @@ from tfrecord.base.urls import as_path
 from tfrecord.errors import Damage, DamageError
 from tfrecord.scan.scanner import ScanOptions, scan_file, scan_pipe
 from tfrecord.shards.jobs import Job, OnProgress
-from tfrecord.shards.manifest import Manifest
 from tfrecord.storage import Storage, StorageOptions, is_url
 from tfrecord.survey import MAX_LISTED, Outcome, Survey, add_damage, join_reports, report_scan
 from tfrecord.survey import Report as Report  # stored pickles name it here
@@ -198,8 +197,3 @@ def open_pipe(path: str) -> FileIO | None:
     except OSError:
         return None
     return FileIO(path) if stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or stat.S_ISSOCK(mode) else None
-
-
-def against_declared(report: Report, declared: int) -> Report:
-    damage = Manifest.of_split({report.path: declared}, Storage()).check_length(report.path, report.records)
-    return add_damage(report, [damage] if damage else [])

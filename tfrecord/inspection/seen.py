@@ -98,9 +98,6 @@ class StringContents:
         self.tensors.shapes |= other.tensors.shapes
 
 
-Strings = StringContents  # OLD NAME
-
-
 @dataclass
 class Seen:
     records: int = 0

@@ -14,7 +14,7 @@ import numpy as np
 from tfrecord.base.messages import plural
 from tfrecord.inspection.payloads import IMAGE_FORMATS
 from tfrecord.inspection.sample import Half, Sample
-from tfrecord.inspection.seen import Origin, Seen, Strings
+from tfrecord.inspection.seen import Origin, Seen, StringContents
 from tfrecord.inspection.statistics import Extent
 from tfrecord.inspection.suggestions import Style, Suggestions, suggest
 from tfrecord.storage import Storage
@@ -208,7 +208,7 @@ def shorten(text: str, max_characters: int) -> str:
     return text if len(text) <= max_characters else text[: max_characters - 3] + "..."
 
 
-def _tensors(strings: Strings) -> str:
+def _tensors(strings: StringContents) -> str:
     shape = strings.tensors.shape
     return f"TensorProtos of {' or '.join(sorted(strings.tensors.dtypes))}" + (
         "" if shape is None else f" {shape}"
