@@ -66,8 +66,8 @@ def test_a_feature_error_from_a_worker_says_where(data, tmp_path):
 
 def test_a_fork_while_other_threads_read_breaks_nothing(tmp_path):
     ds = Dataset(numbered.write(tmp_path, 50, 50, compression="gzip"), FEATURES)
-    loader, stop = Loader(ds, 10, shuffle="blocks"), threading.Event()
-    expected = steps(Loader(ds, 10, shuffle="blocks"))
+    loader, stop = Loader(ds, 10, shuffle="blocks", seed=0), threading.Event()
+    expected = steps(Loader(ds, 10, shuffle="blocks", seed=0))
     batches = iter(loader)
     next(batches)
 

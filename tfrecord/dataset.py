@@ -120,8 +120,6 @@ class Dataset:
         Dataset._adopt(ds, check_depth(view))
         return ds
 
-    __of_reader__ = __of_view__  # OLD NAME
-
     def __tfrecord__(self) -> View:
         return self._view
 
@@ -200,15 +198,16 @@ class Dataset:
             raise ValueError(f"there is no output {name!r}; the outputs are {list(self._output_types or ())}")
         return read_column(self._view, name)
 
-    def to_arrow(self) -> pyarrow.RecordBatchReader:
+    def to_arrow(self, columns: Iterable[str] | None = None) -> pyarrow.RecordBatchReader:
         """A stream of the records in order, with a column for each output, or else for each stored key.
 
-        An absent feature that has no default is null.
+        `columns` names the only ones to decode. An absent feature that has no default is null. Every
+        selection has its `Dataset`'s schema, which carries the specs, and a `Writer` follows them.
         """
         require("pyarrow", "arrow", "Dataset.to_arrow")
         from tfrecord.arrow.stream import record_batches
 
-        return record_batches(self._view)
+        return record_batches(self._view, columns)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)

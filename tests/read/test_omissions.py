@@ -34,4 +34,4 @@ def test_the_search_for_a_stand_in_is_not_repeated(tmp_path, monkeypatch):
     asked, among = [], Omissions.among
     monkeypatch.setattr(Omissions, "among", lambda self, ids: asked.append(len(ids)) or among(self, ids))
     assert sum(batch["real"].sum() for batch in Loader(ds, 100, threads=1)) == 10_000
-    assert sum(asked) < 5 * len(ds)
+    assert sum(asked) < 10 * len(ds)  # a search from the start for each batch takes 50

@@ -1,8 +1,11 @@
 """Selections and mixes as data sets: their ids, their records and their errors."""
 
+import copy
 import pickle
+import random
 import tracemalloc
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,9 +14,11 @@ import tfrecord
 from tests.dali.pipelines import passing
 from tests.decode.gpu.compare import is_on_device, plain
 from tests.support import files, numbered
-from tests.support.numbered import FEATURES, flat
+from tests.support.numbered import FEATURES
 from tfrecord import Bytes, Dataset, Fixed, List, Loader, Mask, Raw, RecordId, Text, VarLen, mix
+from tfrecord.order.blend import EvenFork
 from tfrecord.order.picks import RangePicks
+from tfrecord.read import bulk
 from tfrecord.read.views import Selection
 
 
@@ -53,29 +58,6 @@ def test_a_view_has_ids_of_its_own(ds, select, expected):
             part[len(part)]
 
 
-def test_a_split_covers_the_set_in_stored_order(ds, tmp_path):
-    parts = ds.split([0.5, 0.25, 0, 0.15, 0.1], seed=1)
-    assert list(map(len, parts)) == [50, 25, 0, 15, 10]
-    assert sorted(flat(map(numbers, parts))) == list(range(100))
-    assert all(numbers(part) == sorted(numbers(part)) for part in parts)
-    other = numbered.dataset(tmp_path / "other", 100).split([0.5, 0.25, 0, 0.15, 0.1], seed=1)
-    assert list(map(numbers, other)) == list(map(numbers, parts))
-
-
-def test_a_split_never_changes(ds):
-    """Users rebuild their validation sets from the seed alone."""
-    assert ds.split([0.9, 0.1])[1].ids.tolist() == [2, 23, 24, 26, 37, 51, 76, 78, 87, 89]
-
-
-@pytest.mark.parametrize("share", [0.01, 0.1, 0.5, 0.97])
-def test_each_record_is_as_likely_as_any_other_to_be_in_a_part(tmp_path, share):
-    ds, seeds = Dataset(files.write(tmp_path / "data", [b""] * 300)), 600
-    counts = np.bincount(np.concatenate([ds.split([share, 1 - share], seed)[0].ids for seed in range(seeds)]))
-    deviations = (counts - seeds * share) / np.sqrt(seeds * share * (1 - share))
-    assert len(counts) == 300
-    assert 0.8 < deviations.std() < 1.2
-
-
 def test_views_of_a_billion_records_need_no_array_of_that_length(ds):
     class Cyclic(RangePicks):
         def __call__(self, positions):
@@ -84,10 +66,10 @@ def test_views_of_a_billion_records_need_no_array_of_that_length(ds):
     billion = Dataset.__of_view__(Selection(ds.__tfrecord__(), Cyclic(range(10**9))))
     tracemalloc.start()
     try:
-        train, val = billion[5:].split([0.9, 0.1])
-        blend = mix([train, val[::2], ds], weights=[0.5, 0.4, 0.1]).split([0.5, 0.5])[1]
+        train, val = billion[5:].split([0.9, 0.1], by="position")
+        blend = mix([train, val[::2], ds], weights=[0.5, 0.4, 0.1])[::2]
         for shuffle in (False, True):
-            assert len(next(iter(Loader(blend, 64, shuffle=shuffle)))["n"]) == 64
+            assert len(next(iter(Loader(blend, 64, shuffle=shuffle, seed=0)))["n"]) == 64
         assert len(pickle.dumps(blend)) < 10_000
         assert tracemalloc.get_traced_memory()[1] < 4 << 20
     finally:
@@ -150,7 +132,7 @@ def test_an_error_in_a_mix_is_that_of_its_source(unlike):
 
 def test_a_mix_on_a_gpu(gpu, unlike):
     blend = mix(unlike, weights=[0.7, 0.3])
-    on_gpu, on_cpu = (list(Loader(blend, 4, shuffle=True, device=each)) for each in ("cuda", "cpu"))
+    on_gpu, on_cpu = (list(Loader(blend, 4, shuffle=True, seed=0, device=each)) for each in ("cuda", "cpu"))
     for batch in on_gpu + on_cpu:
         del batch["text"]
     assert plain(on_gpu) == plain(on_cpu)
@@ -159,9 +141,9 @@ def test_a_mix_on_a_gpu(gpu, unlike):
 
 def test_a_mix_in_dali(ds):
     blend = mix([ds[:10], ds.split([0.5, 0.5])[1]], weights=[0.5, 0.5], length=30)
-    batches = tfrecord.dali.Iterator(passing(Loader(blend, 8, shuffle="blocks"), 8), FEATURES)
+    batches = tfrecord.dali.Iterator(passing(Loader(blend, 8, shuffle="blocks", seed=0), 8), FEATURES)
     assert [each["n"].tolist() for each in batches] == [
-        each["n"].tolist() for each in Loader(blend, 8, shuffle="blocks")
+        each["n"].tolist() for each in Loader(blend, 8, shuffle="blocks", seed=0)
     ]
 
 
@@ -169,7 +151,8 @@ def test_a_mix_in_dali(ds):
 def test_a_long_mix_has_one_order_however_many_steps_are_drawn_at_once(ds, shuffle):
     def ids(batch_size, shards):
         loaders = [
-            Loader(blend, batch_size, shuffle=shuffle, shard_id=k, num_shards=shards) for k in range(shards)
+            Loader(blend, batch_size, shuffle=shuffle, seed=0, shard_id=k, num_shards=shards)
+            for k in range(shards)
         ]
         return [
             each for step in zip(*loaders, strict=True) for batch in step for each in batch["id"].tolist()
@@ -211,12 +194,29 @@ def test_a_state_fits_only_its_own_view(ds):
         (lambda ds: ds.column("m"), ValueError, "no output 'm'; the outputs are"),
         (lambda ds: mix(ds), TypeError, "list of one or more"),
         (lambda ds: mix([]), TypeError, "list of one or more"),
-        (lambda ds: mix([ds, ds], weights=[7, 3]), ValueError, "sum to 1"),
+        (lambda ds: mix([ds, ds], weights=[7, -3]), ValueError, "0 or more"),
+        (lambda ds: mix([ds, ds], weights=[0, 0]), ValueError, "not all 0"),
+        (lambda ds: mix([ds, ds], weights=[1, float("inf")]), ValueError, "finite"),
+        (lambda ds: ds.select(ds.column("n") % 2), ValueError, "a mask has bools"),
+        (
+            lambda ds: Dataset(ds.locate(0).path, exclude=np.arange(60) % 2),
+            ValueError,
+            "exclude has a 0 or a 1",
+        ),
+        (lambda ds: Dataset(ds.locate(0).path, optional=True), TypeError, "list of stored keys"),
+        (
+            lambda ds: mix([ds, ds], [9, 1])[:150].__getitems__([0]),
+            ValueError,
+            "would ignore this mix's weights",
+        ),
+        (lambda ds: ds[[1, 2]], TypeError, r"ds\.select"),
+        (lambda ds: ds["n"], TypeError, r"ds\.column"),
+        (lambda ds: ds.split(0.9), TypeError, r"such as \[0\.9, 0\.1\]"),
         (lambda ds: mix([ds, ds], weights=[1]), ValueError, "2 sources need as many weights"),
         (
             lambda ds: mix([ds, ds[:0]], weights=[0.5, 0.5]),
             ValueError,
-            "source 1 has the weight 0.5 but no records",
+            "source 1 has the share 0.5 but no records",
         ),
         (lambda ds: mix([ds], length=5), ValueError, "give those too"),
         (lambda ds: mix([ds, Dataset(ds.locate(0).path)]), ValueError, "only one has features"),
@@ -237,60 +237,98 @@ def test_wrong_use_is_explained(ds, make, error, words):
         make(ds)
 
 
-@pytest.mark.filterwarnings("error")
-def test_what_is_usually_a_mistake_warns(ds, tmp_path):
-    Dataset(tmp_path / "data", exclude=[1, 2, 3])
-    with pytest.warns(UserWarning, match=r"leaves out 80 of 100.*ds\.select") as caught:
-        Dataset(tmp_path / "data", exclude=range(80))
-    assert caught[0].filename == __file__
-    blend = mix([ds, ds], weights=[0.9, 0.1])
-    with pytest.warns(UserWarning, match="weights have no effect"):
-        Loader(blend, 4, sampler=range)
-    with pytest.warns(UserWarning, match="a DataLoader does not"):
-        blend[:150].__getitems__([0])
+def drawn(blend, **options):
+    return np.concatenate([batch["n"] for batch in Loader(blend, 1000, seed=0, threads=1, **options)])
 
 
-def test_a_split_of_a_weighted_mix_keeps_the_weights(ds):
-    train, _ = mix([ds[:80], ds[80:]], weights=[0.2, 0.8]).split([0.5, 0.5])
-    (batch,) = Loader(train, 50, shuffle=True)
-    assert Counter((batch["n"] >= 80).tolist()) == {False: 10, True: 40}
-    assert set(batch["n"].tolist()) <= set(numbers(train))
+def test_weights_are_relative(ds):
+    relative, shares = (mix([ds[:80], ds[80:]], weights) for weights in ([1, 4], [0.2, 0.8]))
+    assert drawn(relative, shuffle=True).tolist() == drawn(shares, shuffle=True).tolist()
+    assert Counter((drawn(relative[::2]) >= 80).tolist()) == {False: 10, True: 40}
 
 
-def test_a_subclass_keeps_its_own_attributes_and_its_own_records(tmp_path):
-    class Doubled(Dataset):
-        def __init__(self, path):
-            super().__init__(path)
-            self.factor = 2
-
-        def __getitem__(self, record_id):
-            return self.factor * super().__getitem__(record_id)
-
-    ds = Doubled(files.write(tmp_path / "data", [b"a", b"b"]))
-    assert ds.__getitems__([1, 0]) == [b"bb", b"aa"]
+@pytest.mark.parametrize("count", [40, 3000])
+def test_many_uneven_weights_hold(tmp_path, count):
+    ds, weights = (
+        numbered.dataset(tmp_path, count),
+        np.random.default_rng(0).integers(1000, 10**6, count) ** 0.3,
+    )
+    blend = pickle.loads(pickle.dumps(mix([ds[n : n + 1] for n in range(count)], weights, length=20_000)))
+    assert np.abs(np.bincount(drawn(blend)) - 20_000 * weights / weights.sum()).max() < 4
 
 
-def test_likely_mistakes_are_named(ds):
-    class Augmented(Dataset):
-        def __getitem__(self, record_id):
-            return "augmented"
-
-    own = Augmented(ds.locate(0).path)
-    for mistake, words in (
-        (lambda: ds.select(np.arange(len(ds)) % 2), "taken for ids"),
-        (lambda: ds[:3].split([0.9, 0.1]), "part 1 is empty"),
-        (lambda: own.select([1]), "without Augmented.__getitem__"),
-        (lambda: own.split([0.5, 0.5]), "without Augmented.__getitem__"),
-        (lambda: mix([own]), "without Augmented.__getitem__"),
+@pytest.mark.parametrize("digits", [19, 25, 400])
+def test_a_fork_with_a_long_denominator_is_exact(digits):
+    rng = random.Random(digits)
+    for share in (
+        Fraction(rng.randrange(10**digits), 10**digits + 7),
+        Fraction(10**digits // 2, 10**digits + 1),
     ):
-        with pytest.warns(UserWarning, match=words) as caught:
-            mistake()
-        assert [each.filename for each in caught] == [__file__]
-    for key in ([1, 2], np.ones(len(ds), bool), "n"):
-        with pytest.raises(TypeError, match=r"ds\.select"):
-            ds[key]
-    with pytest.raises(TypeError, match=r"such as \[0\.9, 0\.1\]"):
-        ds.split(0.9)
+        fork = EvenFork(share, 2)
+        for begin in 0, rng.randrange(10**12):
+            before = list(map(fork.left_before, range(begin, begin + 2001)))
+            assert fork.goes_left(begin, begin + 2000).tolist() == (np.diff(before) == 1).tolist()
+
+
+def test_views_that_are_built_up_in_a_loop_stay_flat(tmp_path):
+    ds = numbered.dataset(tmp_path, 3000)
+    sliced, chosen, joined = ds.split([1], by="content")[0], ds, ds[:1]
+    for step in range(1, 1200):
+        sliced, chosen = sliced[1:], chosen.select(np.arange(len(chosen)) > 0)
+        joined = mix([joined, ds[step : step + 1]]) if step < 500 else joined
+    for view, expected in (sliced, range(1199, 3000)), (chosen, range(1199, 3000)), (joined, range(500)):
+        again = pickle.loads(pickle.dumps(view))
+        assert again.column("n").tolist() == again.ids.tolist() == list(expected)
+        Loader(again, 4).load_state_dict(Loader(view, 4).state_dict())
+
+
+def test_other_nesting_works_up_to_its_limit(ds):
+    nested = ds
+    for _ in range(64):
+        nested = mix([nested], [1])
+    assert drawn(copy.deepcopy(pickle.loads(pickle.dumps(nested)))).tolist() == list(range(100))
+    with pytest.raises(ValueError, match="nested 64 deep"):
+        nested[1:]
+    with pytest.raises(ValueError, match="65,536 sources"):
+        mix([mix([ds] * 300)] * 300)
+
+
+def test_a_mix_opens_each_file_once_however_many_sources_share_it(ds):
+    by_class = mix([ds.select(ds.column("n") % 10 == k) for k in range(10)], [1] * 10)
+    for view in by_class, pickle.loads(pickle.dumps(by_class)):
+        assert view.read([99, 0, 10])["n"].tolist() == [99, 0, 1]
+        assert (len(view.__tfrecord__().table().paths), repr(view)) == (2, repr(ds))
+
+
+@pytest.mark.parametrize("read", [lambda ds: ds.column("n").tolist(), numbers])
+def test_a_reordered_selection_inflates_its_file_once(tmp_path, inflated, monkeypatch, read):
+    monkeypatch.setattr(bulk.parts_of, "__defaults__", (1 << 18, 1 << 16))
+    paths = numbered.write(tmp_path, 4000, compression="gzip", fill=lambda n: {"filler": bytes(1500)})
+    ds, ids = Dataset(paths, FEATURES), np.random.default_rng(0).permutation(4000)
+    inflated.clear()
+    assert read(ds.select(ids)) == ids.tolist()
+    assert 6_000_000 < sum(inflated) < 8_000_000
+
+
+class Doubled(Dataset):
+    def __init__(self, path, **options):
+        super().__init__(path, **options)
+        self.factor = 2
+
+    def __getitem__(self, record_id):
+        return self.factor * super().__getitem__(record_id)
+
+
+def test_a_subclass_gives_its_own_records_or_is_refused(tmp_path):
+    path = files.write(tmp_path / "data", [b"a", b"b", b"c", b"d"])
+    files.flip(path, 12)
+    ds = pickle.loads(pickle.dumps(Doubled(path, on_damage="skip", exclude=[2])))
+    assert (list(ds), ds.__getitems__([3, 2, 0, 1])) == ([b"bb", b"dd"], [b"dd", b"bb"])
+    with pytest.raises(tfrecord.DamageError):
+        list(Doubled(path))
+    for build in lambda: ds.select([1]), lambda: ds[1:], lambda: ds.split([0.5, 0.5]), lambda: mix([ds]):
+        with pytest.raises(TypeError, match=r"would lose Doubled\.__getitem__.*Subset"):
+            build()
 
 
 def test_excluded_ids_are_those_of_the_moment_of_opening(tmp_path):

@@ -28,7 +28,13 @@ Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
   for (u64 offset = run.begin = *header; offset < end; offset = run.last.end()) {
     const Record record = prober.probe(offset, options.verify, end + options.piece_size);
     if (record.state != Record::kWhole || record.fails_crc() || record.bad_example) break;
-    if (run.records++ == 0) run.first_crc = record.stored_crc;
+    if (run.records++ == 0) {
+      run.first_crc = record.stored_crc;
+      // Growing would cost tiny records a third of their time.
+      const u64 likely = options.keep_offsets ? (end - offset) / (record.end() - offset) * 5 / 4 + 1 : 0;
+      run.offsets.reserve(std::min<u64>(likely, 1 << 18));
+      run.crcs.reserve(run.offsets.capacity());
+    }
     if (options.keep_offsets) {
       run.offsets.push_back(offset);
       run.crcs.push_back(record.stored_crc);

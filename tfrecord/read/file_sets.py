@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,12 @@ class FileSet:
     _table: RecordTable | None = None
     _revision: str | None = None  # of a set that has been unpickled
 
+    def __post_init__(self) -> None:
+        self.specs = self.features and allowing_either_half(self.features)  # as a decoder compiles them
+        self.decoder = CpuDecoder(self.specs)  # for second reads, which judge a record by its own specs
+        if self._table is not None:
+            self._adopt(self._table)
+
     @classmethod
     def restore(cls, state: Mapping[str, Any]) -> FileSet:
         index = state["index"]
@@ -66,47 +71,30 @@ class FileSet:
             "omissions": self.omissions.state(),
             "length": self.length,
             "digest": self.digest,
-            "revision": self._find_revision(self._table) if self._table else self._revision,
+            "revision": self._revision if self._table is None else self._find_revision(self._table),
         }
 
     def table(self) -> RecordTable:
-        if self._table is None:
-            table = RecordTable.open(self.paths, self.index, self.storage)
-            if table.digest != self.digest:
-                problem = f"the data at {self.paths[0]} has changed since this Dataset was opened"
-                raise TFRecordError(printable(problem))
-            self._table = table
-        return self._table
-
-    @cached_property
-    def specs(self) -> Features | None:
-        """The features, as a decoder compiles them."""
-        return self.features and allowing_either_half(self.features)
-
-    @cached_property
-    def decoder(self) -> CpuDecoder:
-        """For second reads, so that a failure is judged by the record's own specs."""
-        return CpuDecoder(self.specs)
-
-    @cached_property
-    def key_watch(self) -> KeyWatch:
-        return KeyWatch(self.decoder.plan.table, self.optional, self.table())
+        """`key_watch` is there once this has been called."""
+        if self._table is not None:
+            return self._table
+        table = RecordTable.open(self.paths, self.index, self.storage)
+        if table.digest != self.digest:
+            raise TFRecordError(
+                printable(f"the data at {self.paths[0]} has changed since this Dataset was opened")
+            )
+        self._adopt(table)
+        return table
 
     def with_features(self, features: Features) -> FileSet:
         """The same records and omissions. What counts as an absent key still follows from the first specs."""
-        other = FileSet(
-            self.paths,
-            self.index,
-            self.storage,
-            features,
-            self.optional,
-            self.omissions,
-            self.length,
-            self.digest,
-        )
-        other._table = self.table()
+        other = replace(self, features=features, _table=self.table())
         other.key_watch = KeyWatch(self.decoder.plan.table, self.optional, self.table(), fills_absent=True)
         return other
+
+    def _adopt(self, table: RecordTable) -> None:
+        self.key_watch = KeyWatch(self.decoder.plan.table, self.optional, table)
+        self._table = table
 
     def _find_revision(self, table: RecordTable) -> str:
         """Changes with the files, for the sake of caches that know a `Dataset` by its pickle.

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,33 +60,34 @@ class KeyWatch:
         self._stored: set[str] = set()  # keys that are in the sample
         self._errors: dict[int | None, FeatureError] = {}  # by file, or for all
         self._lock = PerProcess[threading.Lock]()
+        self.is_done = not self._keys
 
-    def __bool__(self) -> bool:
-        """Whether there is anything left to find out."""
-        return bool(self._keys and (self._awaited or self._unchecked.any()))
-
-    def look(self, batch: Records, rows: Integers, addresses: Integers, gather: Gather) -> None:
+    def look(self, batch: Records, rows: Integers | slice, addresses: Integers, gather: Gather) -> None:
         """`addresses` are those of these rows."""
         files = self._table.files_of(addresses)
+        is_new = self._unchecked.take(files)
+        if not (self._awaited or np.count_nonzero(is_new)):
+            return
+        rows = np.arange(len(batch))[rows]
         if not self._awaited:
-            is_new = self._unchecked[files]
-            if not np.count_nonzero(is_new):
-                return
             rows, files = rows[is_new], files[is_new]
         with self._lock.get(threading.Lock):
             for file in [None, *files.tolist()] if self._errors else ():
                 self._raise_again(file)
-            keys = list(self._keys)
+            keys = self._keys
             present = _find_keys(keys, batch, rows)
             self._forget([key for key in self._awaited if present[:, keys.index(key)].any()])
-            for file in distinct(files[~present.all(axis=1) & self._unchecked[files]]).tolist():
-                lacks = ~present[files == file].all(axis=0)
-                lacking = [keys[at] for at in np.flatnonzero(lacks).tolist()]
-                self._guard(
-                    self._investigate, [key for key in lacking if key not in self._awaited], gather, file
+            lack_any = () if present.all() else distinct(files[~present.all(axis=1) & self._unchecked[files]])
+            for file in lack_any:
+                lacking = _pick(keys, ~present[files == file].all(axis=0))
+                self._investigate(
+                    [key for key in lacking if key in self._keys and key not in self._awaited],
+                    int(file),
+                    gather,
                 )
             self._unchecked[files] = False
             self._rows_awaited += len(rows) if self._awaited else 0
+            self.is_done = not (self._keys and (self._awaited or self._unchecked.any()))
         if self._rows_awaited >= len(self._table):
             self.end_epoch(gather)
 
@@ -90,50 +95,51 @@ class KeyWatch:
         """An epoch may be one shard's, or a selection's, so a search of all the records has the last word."""
         with self._lock.get(threading.Lock):
             self._raise_again(None)
-            self._guard(self._search_everywhere, list(self._awaited), gather, None)
+            with self._unless_unreadable(self._awaited):
+                self._search_everywhere(self._awaited, gather, None)
 
-    def _guard(
-        self, work: Callable[..., None], keys: list[str], gather: Gather, argument: int | None
-    ) -> None:
+    @contextmanager
+    def _unless_unreadable(self, keys: list[str]) -> Iterator[None]:
         """Nothing is proved where files cannot be read. The error comes when those records are asked for."""
-        if keys := [key for key in keys if key in self._keys]:
-            try:
-                work(keys, gather, argument)
-            except FeatureError:
-                raise
-            except (OSError, TFRecordError):
-                self._forget(keys)
+        try:
+            yield
+        except FeatureError:
+            raise
+        except (OSError, TFRecordError):
+            self._forget(keys)
 
-    def _investigate(self, keys: list[str], gather: Gather, file: int) -> None:
+    def _investigate(self, keys: list[str], file: int, gather: Gather) -> None:
         """A record of this file lacks each of these keys."""
-        own, stored = self._sample(keys, file, gather)
-        self._stored |= stored
-        may_lack = (
-            key in stored or (key in self._have_defaults and not self._find_misspelling(key, stored))
-            for key in keys
-        )
-        is_innocent = own.any(axis=0) | np.fromiter(may_lack, bool, len(keys))
-        self._forget([keys[at] for at in np.flatnonzero(is_innocent).tolist()])
-        if not (keys := [key for key in keys if key in self._keys]):
+        if not keys:
             return
+        with self._unless_unreadable(keys):
+            stored = self._sample(keys, file, gather)[1]
+            suspects = [
+                key
+                for key in keys
+                if key not in stored
+                and (key not in self._have_defaults or self._find_misspelling(key, stored))
+            ]
+            usual, unseen = self._compare_others(suspects, file, gather) if suspects else ([], [])
+            addresses = range(*self._table.first_ids[file : file + 2].tolist())
+            for key in self._search(usual if len(addresses) >= MIN_TELLING else [], addresses, gather):
+                problem = f"no record of {self._table.paths[file]} has the key {key!r}"
+                self._fail(file, key, f"{problem}, which other files always have", stored)
+            self._forget(set(keys).difference(unseen))
+            self._stored |= stored
+            is_suggested = any(self._find_misspelling(key, stored) for key in unseen)
+            self._search_everywhere(unseen, gather, None if is_suggested else MAX_UNSUGGESTED_SEARCH)
 
+    def _compare_others(self, keys: list[str], file: int, gather: Gather) -> tuple[list[str], list[str]]:
+        """By samples of other files: the keys that some have in every record, and those that none has."""
         others = np.flatnonzero(self._table.entries["records"])
         others = distinct(others[np.linspace(0, len(others) - 1, SAMPLED_FILES).astype(np.int64)])
-        samples = [self._sample(keys, other, gather)[0] for other in others.tolist() if other != file]
-        counts = np.array([each.sum(axis=0) for each in samples]).reshape(-1, len(keys))
-        is_all_or_none = ((counts == 0) | (counts == np.array([[len(each)] for each in samples]))).all(axis=0)
-        first, last = self._table.first_ids[file : file + 2].tolist()
-        is_telling = is_all_or_none & (counts.sum(axis=0) >= MIN_TELLING) & (last - first >= MIN_TELLING)
-        usual = [keys[at] for at in np.flatnonzero(is_telling).tolist()]
-        for key in self._search(usual, range(first, last), gather):
-            where = (
-                f"no record of {self._table.paths[file]} has the key {key!r}, which other files always have"
-            )
-            self._fail(file, key, where, stored)
-        nowhere = [keys[at] for at in np.flatnonzero(counts.sum(axis=0) == 0).tolist()]
-        self._forget([key for key in keys if key not in nowhere])
-        is_suggested = any(self._find_misspelling(key, stored) for key in nowhere)
-        self._search_everywhere(nowhere, gather, None if is_suggested else MAX_UNSUGGESTED_SEARCH)
+        counts, is_sparse = np.zeros(len(keys), np.int64), np.zeros(len(keys), bool)
+        for other in others[others != file].tolist():
+            present, _ = self._sample(keys, other, gather)
+            counts += present.sum(axis=0)
+            is_sparse |= present.any(axis=0) & ~present.all(axis=0)
+        return _pick(keys, ~is_sparse & (counts >= MIN_TELLING)), _pick(keys, counts == 0)
 
     def _search_everywhere(self, keys: list[str], gather: Gather, max_bytes: int | None) -> None:
         table = self._table
@@ -142,7 +148,7 @@ class KeyWatch:
         absent = self._search(keys, range(count), gather)
         self._forget([key for key in keys if key not in absent])
         if count < len(table):
-            self._awaited += absent
+            self._awaited = self._awaited + absent
         elif absent:
             files = table.paths[0] if len(table.paths) == 1 else f"{table.paths[0]} and the other files"
             self._fail(None, absent[0], f"no record of {files} has the key {absent[0]!r}", self._stored)
@@ -154,9 +160,7 @@ class KeyWatch:
             stop_if_cancelled()
             records = gather(part)
             is_found = _find_keys(keys, records, np.flatnonzero(records.status == Code.OK)).any(axis=0)
-            if not (
-                keys := [key for key, found in zip(keys, np.asarray(is_found), strict=True) if not found]
-            ):
+            if not (keys := _pick(keys, ~is_found)):
                 break
             searched += len(records.buffer)
             if searched > 2 * MAX_UNSUGGESTED_SEARCH and not says_why:
@@ -194,7 +198,7 @@ class KeyWatch:
     def _find_misspelling(self, key: str, stored: set[str]) -> str | None:
         return nearest_key(key, stored - self._read)
 
-    def _forget(self, keys: Sequence[str]) -> None:
+    def _forget(self, keys: Collection[str]) -> None:
         if gone := set(keys):
             self._keys = [key for key in self._keys if key not in gone]
             self._awaited = [key for key in self._awaited if key not in gone]
@@ -216,8 +220,19 @@ def _find_keys(keys: list[str], records: Records, rows: Integers) -> NDArray[np.
     """For each of these rows and each key, whether the record has it."""
     if not keys:
         return np.zeros((len(rows), 0), bool)
-    table, dtype = Table(), np.dtype(np.int64)
-    table.dense_output(Dense(dtype, (len(keys),)), [count_column(key, -1) for key in keys])
-    counts, status = np.empty((len(rows), len(keys)), dtype), np.zeros(len(rows), np.uint32)
-    native_decoder(table).decode(records.buffer, records.starts[rows], records.sizes[rows], status, [counts])
+    counts, status = np.empty((len(rows), len(keys)), np.int64), np.zeros(len(rows), np.uint32)
+    _compile_counter(*keys).decode(
+        records.buffer, records.starts[rows], records.sizes[rows], status, [counts]
+    )
     return np.asarray((counts >= 0) & (status == Code.OK)[:, None])
+
+
+@lru_cache(maxsize=8)
+def _compile_counter(*keys: str) -> _native.Decoder:
+    table = Table()
+    table.dense_output(Dense(np.dtype(np.int64), (len(keys),)), [count_column(key, -1) for key in keys])
+    return native_decoder(table)
+
+
+def _pick(keys: list[str], chosen: Any) -> list[str]:
+    return list(compress(keys, chosen))

@@ -55,11 +55,8 @@ class Reader:
         self.table, self.decoder = files.table(), decoder
         self.gatherer = Gatherer(self.table, threads, for_epochs)
         self.window_buffers = BufferPool(3)  # for the last, the current and the next, from epoch to epoch
-        self._watched = {number for number, each in enumerate(files.sets) if each.key_watch}
+        self._watched = {number for number, each in enumerate(files.sets) if not each.key_watch.is_done}
         self._first_spare = 0  # every id before this one is omitted
-        import os  # OLD NAME
-
-        self.catalog, self.process = self.table, os.getpid()  # OLD NAME
 
     def close(self) -> None:
         self.gatherer.close()
@@ -188,7 +185,7 @@ class Reader:
 
     def end_epoch(self) -> None:
         """Raises if a key has not been seen in a whole epoch, and a search finds it in no record."""
-        for number in sorted(self._watched):
+        for number in sorted(self._watched.copy()):
             self._files.sets[number].key_watch.end_epoch(partial(self._gather_in_set, number))
 
     def _gather_rearranged(
@@ -253,15 +250,18 @@ class Reader:
 
     def _watch_keys(self, records: Records) -> None:
         files, addresses = self._files, self._addresses(records.ids)
-        groups = (
-            group_rows(files.numbers_of(addresses)) if len(files.sets) > 1 else [(0, np.arange(len(records)))]
-        )
-        for number, rows in groups:
+        if len(files.sets) == 1:
+            self._watch_set(0, records, slice(None), addresses)
+            return
+        for number, rows in group_rows(files.numbers_of(addresses)):
             if number in self._watched:
-                watch, own = files.sets[number].key_watch, addresses[rows] - files.first_addresses[number]
-                watch.look(records, rows, own, partial(self._gather_in_set, number))
-                if not watch:
-                    self._watched = self._watched - {number}
+                self._watch_set(number, records, rows, addresses[rows] - files.first_addresses[number])
+
+    def _watch_set(self, number: int, records: Records, rows: Integers | slice, addresses: Integers) -> None:
+        watch = self._files.sets[number].key_watch
+        watch.look(records, rows, addresses, partial(self._gather_in_set, number))
+        if watch.is_done:
+            self._watched.discard(number)
 
     def _gather_in_set(self, number: int, addresses: Integers) -> Records:
         return self.gatherer.gather(addresses + self._files.first_addresses[number])

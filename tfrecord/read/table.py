@@ -115,6 +115,7 @@ class RecordTable:
         self.remote = bool(is_remote.any())
         self.is_direct: NDArray[np.bool_] = (self.entries["codec"] == 0) & ~is_remote  # local and plain
         self.all_direct = bool(self.is_direct.all())
+        self.direct_paths = self._join_direct_paths()
         self._unchecked_empty = np.flatnonzero((self.entries["records"] == 0) & (self.stamps == 0)).tolist()
         self._scanned: dict[tuple[int, int], Reachable] = {}  # by position and stamp
 
@@ -153,8 +154,7 @@ class RecordTable:
         subsets = reduce(lambda crc, part: _native.crc32c(part.source.subset, crc), self.parts, 0)
         return hashlib.blake2b(columns.tobytes() + struct.pack("<I", subsets), digest_size=8).hexdigest()
 
-    @cached_property
-    def direct_paths(self) -> bytes:
+    def _join_direct_paths(self) -> bytes:
         """The full path of each local plain file, and nothing for any other, each followed by a zero byte."""
         paths, is_direct = [""] * len(self.paths), self.is_direct.tolist()
         for part in self.parts:

@@ -129,13 +129,6 @@ class View(ABC):
         )
         return other
 
-    fetcher = reader  # OLD NAME
-
-    def backing(self) -> Any:  # OLD NAME
-        from types import SimpleNamespace
-
-        return SimpleNamespace(catalog=self.table(), omitted=self.files.omitted, set_of=self.files.set_of)
-
 
 class Whole(View):
     def __init__(self, opened: FileSet) -> None:
