@@ -264,7 +264,7 @@ def test_empty_samples_and_every_dtype_become_tensors(tmp_path, torch):
     features = {name: tfrecord.Fixed(name, default=1) for name in dtypes}
     features |= {"some": tfrecord.VarLen("int32", (-1, 2)), "none": tfrecord.VarLen("float32")}
     paths = numbered.write(tmp_path, 2, fill=lambda n: {"some": [5, 6]} if n else {})
-    (batch,) = Iterator(passing(Loader(Dataset(paths, features), 2), 2), features)
+    (batch,) = Iterator(passing(Loader(Dataset(paths, features, optional=["none"]), 2), 2), features)
     assert [(batch[name].dtype, batch[name].tolist()) for name in dtypes] == [
         (getattr(torch, name), [1, 1]) for name in dtypes
     ]

@@ -280,7 +280,16 @@ def test_a_stand_in_is_one_of_the_epochs_own_records(make, ds, tmp_path, last_ba
     loader = make(
         omitting, 2, sampler=lambda _: range(10, 18), shard_id=0, num_shards=2, last_batch=last_batch
     )
-    assert numbers(loader) == [[13, 13], [15, 15]]
+    emptied, halved = numbers(loader)
+    assert (emptied in ([n, n] for n in (13, 15, 16, 17)), halved) == (True, [15, 15])
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_no_record_stands_in_again_and_again(tmp_path, shuffle):
+    ds = Dataset(numbered.write(tmp_path, 200), FEATURES, exclude=range(0, 200, 2))
+    batches = Loader(ds, 1, shuffle=shuffle, shard_id=0, num_shards=2)
+    stand_ins = [int(batch["n"][0]) for batch in batches if not batch["real"][0]]
+    assert len(set(stand_ins)) > len(stand_ins) / 2 > 10
 
 
 @pytest.mark.parametrize("features", [None, NUMBERS, FEATURES], ids=["payloads", "plain", "masked"])

@@ -125,6 +125,13 @@ def lightning_short_epochs(_):
 
 
 @program
+def lightning_with_emptied_steps(_):
+    omitting = tfrecord.Dataset("../data", dataset().features, exclude=[3, 4])
+    train = tfrecord.torch.Loader(omitting, 1, shuffle=True)
+    return fit(train, loader(shuffle=False), max_epochs=1, num_sanity_val_steps=0)
+
+
+@program
 def lightning_after_a_state_of_the_programs_own(_):
     train = loader()
     train.set_epoch(5)
@@ -338,9 +345,8 @@ class OwnLoader(transformers.Trainer):
         return loader()
 
 
-def train(kind=OwnLoader, name="trainer", resume=None, accumulate=1, save_steps=0, **data):
-    model = Model()
-    arguments = transformers.TrainingArguments(
+def training_arguments(name, accumulate=1, save_steps=0):
+    return transformers.TrainingArguments(
         name,
         use_cpu=True,
         ddp_backend="gloo" if rank_and_size()[1] > 1 else None,
@@ -352,7 +358,11 @@ def train(kind=OwnLoader, name="trainer", resume=None, accumulate=1, save_steps=
         report_to="none",
         disable_tqdm=True,
     )
-    kind(model, arguments, **data).train(resume_from_checkpoint=resume)
+
+
+def train(kind=OwnLoader, name="trainer", resume=None, accumulate=1, save_steps=0, **data):
+    model = Model()
+    kind(model, training_arguments(name, accumulate, save_steps), **data).train(resume_from_checkpoint=resume)
     return model.seen
 
 
@@ -369,6 +379,29 @@ def trainer_resumed(_):
             (accumulate, whole, [(int(path.name[11:]), run(resume=str(path))) for path in saved[:-1]])
         )
     return runs
+
+
+@program
+def trainer_evaluation(_):
+    """The manual's recipe."""
+
+    class Echo(Model):
+        def forward(self, n, labels):
+            return {"loss": self.weight.sum(), "logits": n}
+
+    class Evaluating(transformers.Trainer):
+        def get_eval_dataloader(self, eval_dataset=None):
+            inputs = loader(shuffle=False, transform=lambda batch, _: {"n": batch["n"], "labels": batch["n"]})
+            return self.accelerator.prepare(inputs)
+
+    seen = []
+    trainer = Evaluating(
+        Echo(),
+        training_arguments("evaluation"),
+        compute_metrics=lambda outputs: seen.extend(outputs.predictions.tolist()) or {},
+    )
+    trainer.evaluate()
+    return seen
 
 
 @program

@@ -59,6 +59,16 @@ def check_lightning(runs):
         assert predictions == [[step[::-1] for step in runs.expected(rank, [0], shuffle=False)]] * 2
 
 
+def check_lightning_validates_although_steps_were_emptied(runs):
+    results = runs.results("lightning_with_emptied_steps")
+    assert sorted(flat(flat(seen["train"] for seen in results))) == sorted({*range(RECORDS)} - {3, 4})
+    assert sorted(flat(flat(seen["val"] for seen in results))) == list(range(RECORDS))
+
+
+def check_trainer_evaluates_each_record_once(runs):
+    assert runs.results("trainer_evaluation") == [list(range(RECORDS))] * runs.size
+
+
 def check_lightnings_metric_is_exact(runs):
     for logged in runs.results("lightning_exact_metric"):
         assert logged == {"right": 6, "rows": 17, "accuracy": pytest.approx(6 / 17)}

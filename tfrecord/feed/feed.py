@@ -87,6 +87,7 @@ class Feed:
             schedule.steps,
             wants_stand_ins=self._wants_stand_ins,
             may_copy=is_for_training,
+            may_skip=schedule.steps.num_shards == 1 and not (is_for_training and self.loop.steps_are_counted),
             may_view=not (views_records or on_device),
             last_work=last_work if self.transform or convert else None,
         )
@@ -154,7 +155,7 @@ class Suspects:
         if len(wanted) > MAX_NAMED_RECORDS:
             yield f"  and {len(wanted) - MAX_NAMED_RECORDS:,} more"
         if len(wanted) == 0:
-            yield "  only stand-ins, which are copies of the epoch's first intact record"
+            yield "  only stand-ins, which are copies of another of the epoch's records"
 
 
 @dataclass(frozen=True)

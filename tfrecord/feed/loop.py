@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -14,6 +15,10 @@ from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Position, Sample, Sche
 
 if TYPE_CHECKING:
     from tfrecord.feed.peers import Comparison
+
+
+# They plan by `len(loader)`. Lightning, for one, would not validate after an epoch that ended a step early.
+STEP_COUNTING_LIBRARIES = ("lightning", "lightning_fabric", "pytorch_lightning", "transformers", "keras")
 
 
 class Delivery(NamedTuple):
@@ -68,6 +73,7 @@ class Loop:
         self.schedule, self.repeat, self.shard, self._data_name = schedule, repeat, shard, data_name
         self.resumes = False  # a state has been loaded, and no more than a look has been taken since
         self.knows_epoch = False  # from a loop, `set_epoch` or a state
+        self.steps_are_counted = False  # by a trainer, so a training epoch must not skip one
         self._count = None if data_name else EpochCount()
         self._start: Position | None = None  # of the next loop, unless that takes an epoch from the count
         self._position: Position | None = None  # after the last batch, unless its loop ended with the epoch
@@ -287,6 +293,12 @@ class Loop:
             run.close()
 
 
+def _is_called_by_trainer() -> bool:
+    """Whether the caller's caller is one."""
+    module = sys._getframe(2).f_globals.get("__name__", "")  # noqa: SLF001
+    return module.partition(".")[0] in STEP_COUNTING_LIBRARIES
+
+
 class EpochSetter:
     """Follows a trainer's count of epochs. Lightning and Keras give that to a loader's `sampler` only."""
 
@@ -296,6 +308,7 @@ class EpochSetter:
 
     def set_epoch(self, epoch: int) -> None:
         epoch, loop = at_least(0, "epoch", epoch), self._loop
+        loop.steps_are_counted |= _is_called_by_trainer()
         if loop.resumes:  # a trainer that starts from 0 must not undo a state that has been loaded
             start = loop.next_start
             has_ended = start.epoch > epoch and start.consumed == loop.schedule.length(start.epoch)
@@ -324,6 +337,7 @@ class Looping:
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, unless a state from within that epoch has just been loaded."""
+        self._loop.steps_are_counted |= _is_called_by_trainer()
         self._loop.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class BatchMaker:
     steps: order.Steps
     wants_stand_ins: bool  # the program asked for them, so they take the place of whatever is missing
     may_copy: bool  # a shard with no record for a step may take a stand-in that nobody asked for
+    may_skip: bool  # nobody waits for a step that has no record
     may_view: bool  # a batch that is kept may keep a window in memory
     last_work: Callable[[Batch, Step, Integers], Any] | None  # such as a transform; it gets the step's ids
 
@@ -75,9 +76,9 @@ class BatchMaker:
     ) -> Finished:
         reader, rows = self.reader, self.count_rows(step, ids)
         batch, records = None, 0
-        if rows or len(gathered):
-            batch, records = reader.finish(gathered, ids, rows, attempt, spares=step.spares())
-        is_skipped = records == 0 and self.steps.num_shards == 1
+        if len(gathered) or (rows and not self.may_skip):
+            batch, records = reader.finish(gathered, ids, rows, attempt, spares=step.spares.list_for(step.at))
+        is_skipped = records == 0 and self.may_skip
         if not (is_skipped or self.wants_stand_ins) and records < (len(ids) if rows else 1):
             if not self.may_copy:
                 raise ValueError(
@@ -86,7 +87,7 @@ class BatchMaker:
                     "and leave out the rows where it is False; or evaluate with num_shards=1"
                 )
             if not rows:
-                batch = reader.fetch(ids[:0], 1, spares=step.spares()).batch
+                batch = reader.fetch(ids[:0], 1, spares=step.spares.list_for(step.at)).batch
         return Finished(batch, records, int(gathered.sizes.sum()), step, is_skipped)
 
 

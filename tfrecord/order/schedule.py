@@ -16,6 +16,7 @@ from tfrecord.order.order import BlockRules, Steps, key_for
 from tfrecord.order.source import Blend, Orderable
 
 STATE_VERSION = 2
+SPARES_AT_ONCE = 1024
 DIGEST_PIECES, PIECE_IDS = 1024, 1024  # of a sampled epoch; a longer one is hashed at evenly spaced places
 
 
@@ -31,7 +32,7 @@ class Step(NamedTuple):
     at: Position
     then: Position
     is_last: bool  # of its epoch
-    spares: Callable[[], Iterator[Integers]]  # the epoch's ids, for a batch with no record to stand in
+    spares: Spares
 
 
 class Ids(Protocol):
@@ -182,10 +183,9 @@ class Schedule:
             cause = f"last_batch='drop' leaves out all {total} ids, as a step takes {steps.size}"
             raise ValueError(f"epoch {epoch} has no batch: {cause if total else 'there are no records'}")
         sample = self.sample(epoch)
-        draw, spares = (
-            self._epoch(steps, epoch, sample, at.consumed),
-            partial(self._all_ids, epoch, sample, total),
-        )
+        draw = self._epoch(steps, epoch, sample, at.consumed)
+        whole = replace(steps, shard_id=0, num_shards=1)
+        spares = Spares(partial(self._epoch, whole, epoch, sample), total, steps.shard_id)
         for own, then in self._cut(at):
             left = total - at.consumed
             if steps.for_gather and self.order == "blocks" and left < steps.size:
@@ -229,10 +229,23 @@ class Schedule:
                 parts.append(draw(share).ids()[places])
         return Draw(np.concatenate(parts).copy)
 
-    def _all_ids(self, epoch: int, sample: Sample | None, total: int) -> Iterator[Integers]:
-        draw = self._epoch(replace(self.steps, shard_id=0, num_shards=1), epoch, sample, 0)
-        for first in range(0, total, PIECE_IDS):
-            yield draw(range(total)[first : first + PIECE_IDS]).ids()
+
+class Spares:
+    """Lists an epoch's ids, a piece at a time, for a batch that has no record to stand in."""
+
+    def __init__(self, draw_from: Callable[[int], Epoch], total: int, shard_id: int) -> None:
+        self._draw_from, self._total, self._shard_id = draw_from, total, shard_id
+        self._searched = 0  # so many of the epoch's first ids were passed over, so they are all omitted
+
+    def list_for(self, at: Position) -> Iterator[Integers]:
+        """The first piece is the step's own, so that no record stands in again and again."""
+        total = self._total
+        start = key_for("spare", at.epoch, at.consumed, self._shard_id) % total
+        yield self._draw_from(start)(range(start, min(start + SPARES_AT_ONCE, total))).ids()
+        draw = self._draw_from(start := self._searched)
+        for first in range(start, total, SPARES_AT_ONCE):
+            self._searched = first
+            yield draw(range(first, min(first + SPARES_AT_ONCE, total))).ids()
 
 
 UNREPEATABLE_SAMPLER = (

@@ -45,7 +45,8 @@ class TensorFeed:
                 "end too soon. Prepare the loader first, and then give the scheduler "
                 "len(loader) * accelerator.num_processes steps for each epoch"
             )
-        self._is_prepared, schedule = True, self.loop.schedule
+        self._is_prepared = self.loop.steps_are_counted = True
+        schedule = self.loop.schedule
         self.loop.schedule = replace(schedule, steps=replace(schedule.steps, for_gather=not self.loop.repeat))
 
     def convert(self, delivery: Delivery) -> Delivery:
