@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tfrecord.base.messages import place, printable
-from tfrecord.base.urls import redacted, without_secrets
 
 DamageKind = Literal[
     "length_crc",
@@ -32,10 +31,6 @@ class Damage:
     record: int
     message: str
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "path", without_secrets(self.path))
-        object.__setattr__(self, "message", redacted(self.message))
-
     def __str__(self) -> str:
         return printable(f"{place(self.path, self.record, self.offset)}: {self.kind}: {self.message}")
 
@@ -45,9 +40,6 @@ class Damage:
 
 class TFRecordError(Exception):
     """The base of this package's errors."""
-
-    def __init__(self, *args: object) -> None:
-        super().__init__(*(redacted(each) if isinstance(each, str) else each for each in args))
 
 
 class DamageError(TFRecordError):
@@ -70,7 +62,7 @@ class FeatureError(TFRecordError):
         key: str | None = None,
     ) -> None:
         super().__init__(message)
-        self.path = path and without_secrets(path)
+        self.path = path
         self.offset = offset
         self.record = record
         self.key = key

@@ -86,14 +86,14 @@ def signed_form(path: str) -> str:
 
 def address_of(path: str) -> str:
     """The text before the query, which is the part that names folders, shards and extensions."""
-    return split_query(path)[0]
+    return _split_query(path)[0]
 
 
 def with_address(path: str, address: str) -> str:
     """Gives `address`, which was made from `address_of(path)`, the query and the login of `path`."""
     if "://" not in path:
         return address
-    signed, query = split_query(signed_form(path))
+    signed, query = _split_query(signed_form(path))
     server = server_of(address_of(path))
     if server_of(address) != server:  # a secret goes to no other server
         return address
@@ -120,24 +120,20 @@ def server_of(url: str) -> str:
     return "/".join(url.split("/", 3)[:3])
 
 
-def split_query(path: str) -> tuple[str, str]:
+def _split_query(path: str) -> tuple[str, str]:
     """The query starts with its `?`. Only HTTP has one: elsewhere, a name may hold that character."""
     at = path.find("?")
     return (path[:at], path[at:]) if at >= 0 and is_web(path) else (path, "")
 
 
-def without_secrets(path: str) -> str:
-    return _drop_secrets(path) if "://" in path else path
-
-
 def _drop_secrets(url: str) -> str:
     """The result is the same for every signature of an object."""
-    address, query = split_query(url)
+    address, query = _split_query(url)
     return _LOGIN.sub(_user_alone, address) + (query and _unsigned(query[1:]))
 
 
 def redacted(text: str) -> str:
-    """Takes the secrets out of every URL in a message."""
+    """For another library's message, which may quote a URL as it was given."""
     if "://" not in text:
         return text
     return _QUERY_IN_TEXT.sub(lambda url: url[1] + _unsigned(url[2]), _LOGIN.sub(_user_alone, text))

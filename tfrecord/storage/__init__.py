@@ -75,13 +75,12 @@ class Storage:
         self._options = Options(options)
         self._local = LocalStore(folder)
         self._remotes: dict[str, RemoteStore] = {}
-        self._signed: dict[str, str] = {}  # the URL behind each name that has lost a secret
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_options": self._options, "_local": self._local}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _options=Options(state["_options"]), _remotes={}, _signed={})
+        vars(self).update(state, _options=Options(state["_options"]), _remotes={})
 
     def settings(self) -> dict[str, Any]:
         """The arguments that make this again. They pickle as plain values, without any secret."""
@@ -98,10 +97,6 @@ class Storage:
         return self._remote(path) if is_url(path) else LocalLister(self._folder())
 
     def open(self, path: str) -> File:
-        path = as_path(path)
-        if isinstance(path, Url):
-            self._signed[str(path)] = path
-        path = self._signed.get(path, path)
         return self.at(path).open(path)
 
     def create(self, *paths: str, durable: bool = False, overwrite: bool = True) -> Output:

@@ -1,6 +1,7 @@
 """An object is known without its signature, and no secret is stored or shown."""
 
 import copy
+import gzip
 import pickle
 import traceback
 from multiprocessing.reduction import ForkingPickler
@@ -11,6 +12,7 @@ import pytest
 import tfrecord
 from tests.storage.remote.server import garbled, status
 from tests.support.files import flipped, framed
+from tests.support.wire import numbered
 from tfrecord.base.urls import (
     add_suffix,
     as_path,
@@ -141,8 +143,31 @@ def test_each_shard_gets_the_signature_of_its_set(place):
         answer() if request.args.get("sig") == SECRET else status(403, "No")(answer)
     )
     assert len(place.open(f"{place.folder}/a@2?sig={SECRET}")) == 40
-    storage, name = Storage(), f"{place.folder}/a-00000-of-00002"
-    assert storage.open(f"{name}?sig={SECRET}").path == storage.open(name).path == name
+    name = f"{place.folder}/a-00000-of-00002"
+    assert Storage().open(Storage().open(f"{name}?sig={SECRET}").path).path == name
+
+
+@only_http
+def test_every_route_keeps_the_signature(place, cli, tmp_path):
+    urls = [
+        signed(place.put("a", framed(numbered(3)))),
+        signed(place.put("b", gzip.compress(framed(numbered(1, first=3))))),
+    ]
+    damaged = signed(place.put("c", flipped(framed(RECORDS), 3)))
+    refused = []
+    place.server.rewrite = lambda request, answer: (
+        answer() if "Signature" in request.args else refused.append(request.path) or status(403, "No")(answer)
+    )
+    tfrecord.build_index(urls).save(tmp_path / "set.tfidx")
+    for index in (None, tmp_path / "set.tfidx"):
+        ds = tfrecord.Dataset(urls, tfrecord.infer_features(urls), index=index)
+        assert copy.deepcopy(ds).column("n").tolist() == [0, 1, 2, 3]
+        assert len(tfrecord.Dataset(ds.locate(3).path)) == 1
+    assert len(list(tfrecord.Dataset(damaged, on_damage="skip"))) == len(RECORDS) - 1
+    assert tfrecord.validate(urls, index=tmp_path / "set.tfidx").ok
+    for command in (["count"], ["cat"], ["inspect"], ["copy", "-o", "copy"], ["index", "-o", "i"]):
+        assert cli(*command, *urls).status == 0
+    assert not refused
 
 
 @only_http

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from tfrecord.base.messages import install_command, require
 from tfrecord.base.process import PerProcess
-from tfrecord.base.urls import Url, as_path, redacted, server_of, signed_form
+from tfrecord.base.urls import Url, as_path, server_of, signed_form
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.storage import forks
 from tfrecord.storage.remote import failures
@@ -82,7 +82,9 @@ def _with_retries(request: Callable[[], Result], watch: Watch, name: str, hide_c
         tries, first_failure = tries + 1, first_failure or time.monotonic()
         if not final and (tries > len(PAUSES) or time.monotonic() - first_failure > RETRY_TIMEOUT):
             reason = failures.underlying(failure)
-            final = OSError(errno.EIO, redacted(f"{type(reason).__name__}: {reason} ({tries} tries)"), name)
+            final = OSError(
+                errno.EIO, f"{type(reason).__name__}: {failures.quote(reason)} ({tries} tries)", name
+            )
         if isinstance(
             final, FileNotFoundError
         ):  # an everyday answer, so no cycle may keep the callers' locals
@@ -142,7 +144,7 @@ class _Pool:
             raise ImportError(f"{name}: {error}; {cure}") from error
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(redacted(f"{name}: {error}; check the URL and the storage options")) from None
+            raise kind(f"{name}: {failures.quote(error)}; check the URL and the storage options") from None
 
     def _disown(self) -> None:
         """At its exit, a forked child must not close connections that its parent is using."""

@@ -6,6 +6,7 @@ import errno
 import os
 from collections.abc import Sequence
 
+from tfrecord.base.messages import printable
 from tfrecord.base.urls import as_path, redacted
 
 REPLACED = "The file was replaced after it was opened; open it again"
@@ -38,6 +39,11 @@ def describe_left_out(secrets: Sequence[str]) -> str:
     )
 
 
+def quote(said: object) -> str:
+    """What a library or a server said, on one line, without secrets or control characters."""
+    return printable(redacted(" ".join(str(said).split())))
+
+
 def underlying(error: Exception) -> BaseException:
     """fsspec's HTTP client says "not found" for any failure, with the real one as the cause."""
     cause = error.__cause__
@@ -48,7 +54,7 @@ def underlying(error: Exception) -> BaseException:
 def lasting(error: Exception, name: str) -> Exception | None:
     """What to raise if another try cannot help."""
     reason = underlying(error)
-    status, said = _status(reason), redacted(" ".join(str(reason).split()))
+    status, said = _status(reason), quote(reason)
     if status == 416:  # no read goes past the size that the file had
         reason = replaced()
     if isinstance(reason, Final):
@@ -68,12 +74,10 @@ def lasting(error: Exception, name: str) -> Exception | None:
     if status and status < 500 and status not in (408, 429):
         return OSError(errno.EINVAL, said, name)
     if isinstance(reason, OSError):
-        return (
-            OSError(reason.errno, redacted(str(reason.strerror)), name) if reason.errno in _LASTING else None
-        )
+        return OSError(reason.errno, quote(reason.strerror), name) if reason.errno in _LASTING else None
     if isinstance(reason, TypeError | ValueError):
         kind = TypeError if isinstance(reason, TypeError) else ValueError
-        return kind(f"{name}: {said}; check the URL and the storage options")
+        return kind(f"{printable(name)}: {said}; check the URL and the storage options")
     if isinstance(reason, NotImplementedError):
         return OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP), name)
     return None
