@@ -169,17 +169,15 @@ def test_a_key_of_two_kinds_is_refused(rare):
 
 
 def test_only_the_columns_that_are_named_are_decoded(ds, rare):
-    assert stream.record_batches(ds.__tfrecord__(), ["name", "id"]).read_all() == pa.table(ds).select(
-        ["name", "id"]
-    )
+    assert ds.to_arrow(["name", "id"]).read_all() == pa.table(ds).select(["name", "id"])
     for columns, problem in (
         (["nme"], "no column 'nme', and the nearest is 'name'"),
         ("id", "a list"),
         ([], "one or more"),
     ):
         with pytest.raises(ValueError, match=problem):
-            stream.record_batches(ds.__tfrecord__(), columns)
-    assert stream.record_batches(rare(n=floats(1)).__tfrecord__(), ["tags"]).read_all().shape == (100, 1)
+            ds.to_arrow(columns)
+    assert rare(n=floats(1)).to_arrow(["tags"]).read_all().shape == (100, 1)
 
 
 def test_every_selection_has_the_schema_of_its_dataset(ds):
