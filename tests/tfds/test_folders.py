@@ -3,6 +3,9 @@
 import json
 import re
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -80,3 +83,17 @@ def test_folders_of_other_kinds(tmp_path):
 def test_it_is_imported_on_first_use_and_needs_no_protobuf():
     code = "import sys, tfrecord; tfrecord.tfds.load(sys.argv[1], 'train')[0]; print(*sys.modules)"
     assert not {"google.protobuf", "fsspec"} & set(python(code, REAL / "zoo").split())
+
+
+def test_where_a_server_denies_the_class_names_they_are_not_made_up():
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(403) if self.path.endswith(".txt") else super().send_head()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=REAL)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            info = tfds.info(f"http://127.0.0.1:{server.server_port}/shapes/1.0.0")
+        finally:
+            server.shutdown()
+    assert (info.features, info.class_names) == (tfds.info(REAL / "shapes").features, {})
