@@ -1,5 +1,4 @@
 import copy
-import gzip
 import io
 import os
 import pickle
@@ -195,14 +194,23 @@ def test_a_region_counts_as_the_records_that_its_bytes_would_hold(path):
 
 
 def test_so_does_the_rest_of_a_compressed_file(tmp_path):
-    path = files.write(tmp_path / "data", PAYLOADS[:100], gzip.compress)
-    stored = zlib.compressobj(wbits=31)
+    path, stored = tmp_path / "data", zlib.compressobj(wbits=31)
     start = stored.compress(files.framed(PAYLOADS[:500])) + stored.flush(zlib.Z_FULL_FLUSH)
     rest = stored.compress(files.framed(PAYLOADS[500:])) + stored.flush()
     path.write_bytes(start + b"\xff" + rest[1:])  # no block has this type
     with pytest.raises(DamageError, match="max_damaged=1000"):
         Dataset(path, on_damage="skip", max_damaged=1000)
     assert list(Dataset(path, on_damage="skip", max_damaged=2000)) == PAYLOADS[:500]
+
+
+def test_a_declared_length_tells_what_a_cut_has_lost(tmp_path):
+    (tmp_path / "dataset_info.json").write_text(
+        '{"name": "a", "splits": [{"name": "b", "shardLengths": [2000]}]}'
+    )
+    os.truncate(path := files.write(tmp_path / "a-b.tfrecord-00000-of-00001", PAYLOADS), AT[500] + 20)
+    with pytest.raises(DamageError, match="1500 records"):
+        Dataset(path, on_damage="skip", max_damaged=1499)
+    assert len(Dataset(path, on_damage="skip", max_damaged=1500).damage) == 1
 
 
 def test_a_large_record_counts_once(tmp_path):

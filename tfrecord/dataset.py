@@ -100,7 +100,7 @@ class Dataset:
             manifest.require_all_shards()
         table = RecordTable.open(manifest.files, named, storage)
         omissions = Omissions(skip, max_damaged, distinct(as_chosen("exclude", exclude, len(table))))
-        omissions.record_damage([*table.marked_regions(), *_find_losses(manifest, table)])
+        omissions.record_damage([*table.marked_regions(manifest.declared), *_find_losses(manifest, table)])
         opened = FileSet(
             table.paths,
             named,

@@ -1,5 +1,6 @@
 import codecs
 import gzip
+import pickle
 import shutil
 import struct
 import sys
@@ -13,6 +14,8 @@ from tests.support import files
 from tests.support.commands import spawned
 from tests.support.files import spans
 from tfrecord import DamageError, Dataset, Index, build_index
+from tfrecord.scan import scanner
+from tfrecord.storage import Storage
 
 PAYLOADS = [b"one", b"", b"three" * 40]
 TEXT = "0 19\n19 16\n35 216\n"
@@ -115,14 +118,14 @@ def test_a_newer_version_says_so(data, tmp_path):
 def test_an_unknown_section_is_ignored(data, tmp_path):
     build_index(data).save(tmp_path / "index")
     content = (tmp_path / "index").read_bytes()
-    sections = struct.iter_unpack("<4sIQQ", content[32:152])
+    sections = struct.iter_unpack("<4sIQQ", content[32:176])
     directory = b"".join(
         struct.pack("<4sIQQ", tag, crc, offset + 24, size) for tag, crc, offset, size in sections
     )
     directory += struct.pack("<4sIQQ", b"SEEK", files.crc32c(b"anything"), len(content) + 24, 8)
-    header = content[:16] + struct.pack("<QI", len(content) + 32, 6)
+    header = content[:16] + struct.pack("<QI", len(content) + 32, 7)
     checksum = struct.pack("<I", files.crc32c(header + directory))
-    (tmp_path / "index").write_bytes(header + checksum + directory + content[152:] + b"anything")
+    (tmp_path / "index").write_bytes(header + checksum + directory + content[176:] + b"anything")
     assert list(Dataset(data, index=tmp_path / "index")) == PAYLOADS
 
 
@@ -144,3 +147,43 @@ def test_what_version_1_stored_still_opens(tmp_path, cache):
     assert [int(row["n"]) for row in ds] == [0, 2, 3, 4, 5, 6, 7, 8, 9]
     assert len(list(Dataset(folder / "d-sampled"))) == 1
     assert list(cache.iterdir()) == []  # so the index beside it still counts as current
+
+
+def test_what_was_stored_with_payload_crcs_still_opens(tmp_path, monkeypatch, cache):
+    """Never regenerate these files either. The pickles hold "/proc/self/cwd" as their folder."""
+    monkeypatch.chdir(shutil.copytree(STORED.with_name("with_crcs"), tmp_path / "moved"))
+    stored, expected = (
+        pickle.loads(Path("objects.pickle").read_bytes()),
+        [2, 4, 11, 12, 25, 26, 34, 36, 37, 39],
+    )
+    assert stored["val"].column("n").tolist() == expected
+    assert stored["mix"].column("n").tolist() == [*expected[1:3], 0]
+    stored["index"].save("again.tfidx")
+    for index in "set.tfidx", "again.tfidx":
+        assert Dataset(["plain", "gzip"], index=index).split([0.75, 0.25])[1].ids.tolist() == expected
+    assert list(cache.iterdir()) == []
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_crcs_are_those_that_the_records_store(tmp_path, monkeypatch, threads):
+    monkeypatch.setattr(scanner, "PIECE_SIZE", 5000)
+    payloads = [b"%d" % n for n in range(70_000)]
+    files.flip(path := files.write(tmp_path / "data", payloads), files.boundaries(payloads)[300])
+    with Storage().open(str(path)) as file:
+        crcs = scanner.scan_file(file, scanner.ScanOptions(threads=threads)).crcs
+    assert bytes(crcs) == b"".join(bytes(4) if each == b"300" else files.masked(each) for each in payloads)
+
+
+@pytest.mark.parametrize("format", ["binary", "dali"])
+def test_an_index_pickles_as_its_image(data, tmp_path, format):
+    build_index(data).save(tmp_path / "index", format=format)
+    pickled = pickle.dumps(Index.load(tmp_path / "index"))
+    assert b"tfrecord." not in pickled
+    pickle.loads(pickled).save(tmp_path / "again", format=format)
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "index").read_bytes()
+
+
+def test_text_in_another_encoding_says_so(data, tmp_path):
+    (tmp_path / "index").write_bytes(f"# café\n{TEXT}".encode("latin-1"))
+    with pytest.raises(DamageError, match="UTF-8 or UTF-16"):
+        Dataset(data, index=tmp_path / "index")

@@ -131,3 +131,15 @@ def test_a_large_set_is_searched_only_after_an_epoch_without_the_key(tmp_path, m
     ds[0]
     with pytest.raises(FeatureError, match="has the key 'boxes'"):
         list(ds)
+
+
+def test_a_misspelling_among_many_sparse_keys_is_found_with_few_comparisons(tmp_path, monkeypatch):
+    compared, nearest_key = [], key_watch.nearest_key
+    monkeypatch.setattr(
+        key_watch, "nearest_key", lambda key, *rest: compared.append(key) or nearest_key(key, *rest)
+    )
+    payloads = [wire.example(**{f"column {n}": wire.integers(1)}, label=wire.integers(0)) for n in range(500)]
+    features = {key: Fixed("int8", default=0) for key in [*(f"column {n}" for n in range(500)), "lable"]}
+    with pytest.raises(FeatureError, match="'lable'; the nearest stored key is 'label'"):
+        Dataset(write(tmp_path, payloads), features)[0]
+    assert set(compared) == {"lable"}

@@ -92,7 +92,7 @@ def test_a_flip_that_shifts_whole_records_gives_none_under_anothers_id(tmp_path,
     path.write_bytes(stored)
     index = tfrecord.build_index(path)
     if not has_seek_points:
-        index._content = [dataclasses.replace(index._content[0], seek_points=SeekPoints())]
+        index._files = [dataclasses.replace(index._files[0], seek_points=SeekPoints())]
     index.save(tmp_path / "index")
 
     def shifts(data):

@@ -154,7 +154,7 @@ def test_random_damage(tmp_path_factory, seed, acts, compress):
     assert index.offsets.tolist() == tfrecord.build_index(path, on_damage="skip").offsets.tolist()
     assert index.damage == tfrecord.validate(path).damage
 
-    returned = list(tfrecord.Dataset(path, on_damage="skip"))
+    returned = list(tfrecord.Dataset(path, on_damage="skip", max_damaged=len(data)))
     assert set(returned) <= set(payloads)
     places = [(data.find(frame(payload)), len(payload) + 16) for payload in returned]
     pieces = sorted(

@@ -1,6 +1,5 @@
 #include "source.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,19 +20,6 @@ size_t read_fully(int fd, u64 offset, u8* out, size_t size) {
     }
   }
   return done;
-}
-
-u64 file_stamp(int fd) {
-  struct stat status;
-  return fstat(fd, &status) == 0 ? file_stamp(status) : 0;
-}
-
-u64 file_stamp(const struct stat& status) {
-  u64 stamp = status.st_nlink;
-  for (const i64 part : {status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}) {
-    stamp = (stamp ^ static_cast<u64>(part)) * 0x9e3779b97f4a7c15;
-  }
-  return stamp ? stamp : 1;
 }
 
 size_t FileSource::read(u64 offset, u8* out, size_t size) {

@@ -1,7 +1,6 @@
 // Where a scan gets its bytes.
 #pragma once
 
-#include <sys/stat.h>
 
 #include <functional>
 #include <memory>
@@ -48,10 +47,6 @@ class FileSource final : public Source {
 
 // Reads until `size` bytes or the end of the file. Throws std::system_error.
 size_t read_fully(int fd, u64 offset, u8* out, size_t size);
-
-// A number that changes when the file is written to, renamed or unlinked. Never 0, unless stat fails.
-u64 file_stamp(const struct stat& status);
-u64 file_stamp(int fd);
 
 // A window on a source. Its reads grow while the caller moves forward in small steps and shrink after a jump,
 // so a walk reads blocks of small records and hops over large ones.

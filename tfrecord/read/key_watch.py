@@ -28,6 +28,7 @@ from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Content, Dense, Table
 SAMPLED_FILES, SAMPLED_AT_EACH_END = 16, 16
 READ_SIZE = 8 << 20
 MAX_UNSUGGESTED_SEARCH = 256 << 20  # for a key that resembles no other; the rest waits for an epoch's end
+MAX_COMPARED = 32  # absent keys, each of which is compared with every stored one
 MIN_TELLING = 8  # fewer records with a key, or without it, are no sign that the files differ
 
 Gather = Callable[[Integers], Records]  # from addresses in the watched table
@@ -76,12 +77,15 @@ class KeyWatch:
                 self._raise_again(file)
             keys = self._keys
             present = _find_keys(keys, batch, rows)
-            self._forget([key for key in self._awaited if present[:, keys.index(key)].any()])
+            self._forget(
+                set(self._awaited).intersection(_pick(keys, present.any(axis=0))) if self._awaited else ()
+            )
             lack_any = () if present.all() else distinct(files[~present.all(axis=1) & self._unchecked[files]])
             for file in lack_any:
+                undecided = set(self._keys).difference(self._awaited)
                 lacking = _pick(keys, ~present[files == file].all(axis=0))
                 self._investigate(
-                    [key for key in lacking if key in self._keys and key not in self._awaited],
+                    [key for key in lacking if key in undecided],
                     int(file),
                     gather,
                 )
@@ -114,20 +118,19 @@ class KeyWatch:
             return
         with self._unless_unreadable(keys):
             stored = self._sample(keys, file, gather)[1]
-            suspects = [
-                key
-                for key in keys
-                if key not in stored
-                and (key not in self._have_defaults or self._find_misspelling(key, stored))
-            ]
-            usual, unseen = self._compare_others(suspects, file, gather) if suspects else ([], [])
             addresses = range(*self._table.first_ids[file : file + 2].tolist())
+            suspects = [key for key in keys if key not in stored]
+            if len(suspects) > MAX_COMPARED:  # a sparse table, for which reading is the cheaper test
+                suspects = self._search(suspects, addresses[: 1 << 12], gather)
+            misspelt = {key for key in suspects[:MAX_COMPARED] if self._find_misspelling(key, stored)}
+            suspects = [key for key in suspects if key in misspelt or key not in self._have_defaults]
+            usual, unseen = self._compare_others(suspects, file, gather) if suspects else ([], [])
             for key in self._search(usual if len(addresses) >= MIN_TELLING else [], addresses, gather):
                 problem = f"no record of {self._table.paths[file]} has the key {key!r}"
                 self._fail(file, key, f"{problem}, which other files always have", stored)
             self._forget(set(keys).difference(unseen))
             self._stored |= stored
-            is_suggested = any(self._find_misspelling(key, stored) for key in unseen)
+            is_suggested = not misspelt.isdisjoint(unseen)
             self._search_everywhere(unseen, gather, None if is_suggested else MAX_UNSUGGESTED_SEARCH)
 
     def _compare_others(self, keys: list[str], file: int, gather: Gather) -> tuple[list[str], list[str]]:
@@ -146,7 +149,7 @@ class KeyWatch:
         total = int(table.data_sizes.sum())
         count = len(table) if max_bytes is None or total <= max_bytes else len(table) * max_bytes // total
         absent = self._search(keys, range(count), gather)
-        self._forget([key for key in keys if key not in absent])
+        self._forget(set(keys).difference(absent))
         if count < len(table):
             self._awaited = self._awaited + absent
         elif absent:

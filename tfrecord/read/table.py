@@ -9,7 +9,7 @@ import errno
 import hashlib
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -204,27 +204,33 @@ class RecordTable:
                     crcs[at] = crcs[at].take(offsets.searchsorted(listed), mode="clip")
         return [crcs[at] for at in range(len(self.paths))]
 
-    def marked_regions(self) -> Iterator[Region]:
-        """The damage that the indexes mark. A region has one address, or none if it lies between records."""
-        marked = {
-            position: self.file(position).indexed()
-            for position in sorted(at for part in self.parts for at in part.marked_as_damaged())
-        }
-        damaged = [each.end - each.offset for file in marked.values() for each in file.damage]
-        intact = len(self) - np.count_nonzero(damaged)
-        mean_size = (int(self.data_sizes.sum()) - sum(damaged)) / intact if intact else np.inf
+    def marked_regions(self, declared: Mapping[str, int]) -> Iterator[Region]:
+        """The damage that the indexes mark. A region has one address, or none if it lies between records.
+
+        `declared` has the records that some files should hold, which tells exactly how many they have lost.
+        """
+        positions = sorted(at for part in self.parts for at in part.marked_as_damaged())
+        marked = {position: self.file(position).indexed() for position in positions}
+        sizes = [each.end - each.offset for file in marked.values() for each in file.damage]
+        intact = len(self) - np.count_nonzero(sizes)
+        mean_size = (int(self.data_sizes.sum()) - sum(sizes)) / intact if intact else np.inf
         for position, file in marked.items():
-            for damage in file.damage:
-                address, size = self.first_ids[position] + damage.record, damage.end - damage.offset
-                lost = max(1, round((size + file.estimate_unreadable(damage)) / mean_size))
-                place = Place(position, damage.record, damage.offset, size)
-                if (
-                    lost > 1
-                    and damage.kind == "data_crc"
-                    and (file.codec != "none" or self.has_header(place))
-                ):
-                    lost = 1  # a large one
-                yield Region(damage, np.arange(address, address + (size > 0)), lost)
+            if file.path in declared:
+                lost = [1] * len(file.damage)
+                lost[-1] += max(0, declared[file.path] - file.intact - len(lost))
+            else:
+                lost = [self._estimate_lost(position, file, each, mean_size) for each in file.damage]
+            for damage, count in zip(file.damage, lost, strict=True):
+                address = self.first_ids[position] + damage.record
+                yield Region(damage, np.arange(address, address + (damage.end > damage.offset)), count)
+
+    def _estimate_lost(self, position: int, file: FileIndex, damage: Damage, mean_size: float) -> int:
+        """The region's bytes over the mean size, unless its header shows it to be one large record."""
+        place = Place(position, damage.record, damage.offset, damage.end - damage.offset)
+        count = round((place.size + file.estimate_unreadable(damage)) / mean_size)
+        if count <= 1 or damage.kind == "truncated":
+            return 1
+        return 1 if damage.kind == "data_crc" and (file.codec != "none" or self.has_header(place)) else count
 
     def region_of(self, address: int, damage: Damage) -> Region:
         """With every address in the damaged region that this record was found in."""
