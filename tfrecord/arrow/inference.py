@@ -53,11 +53,11 @@ def find_columns(view: View, names: Iterable[str] | None) -> Columns:
         _known[view.files] = _infer(whole) if view.features is None else _examine(whole, view.features)
     features, with_gaps, _, unreadable = columns = _known[view.files]
     if names is None:
-        refuse_unreadable(printable(view.table().paths[0]), unreadable)
+        refuse_unreadable(printable(view.table().paths[0]), list(unreadable))
         return columns
     if isinstance(names, str) or not (names := list(names)) or len(set(names)) < len(names):
         raise ValueError(f"columns must be a list of one or more different names, not {names!r}")
-    for name in (name for name in names if name not in features):
+    if (name := next((each for each in names if each not in features), None)) is not None:
         nearest = nearest_key(str(name), features, min_similarity=0)
         remarks = "".join(f"; {remark}" for remark in unreadable)
         raise ValueError(f"there is no column {name!r}, and the nearest is {nearest!r}{remarks}")
@@ -75,11 +75,12 @@ def _infer(whole: View) -> Columns:
         plain = _find_plain_keys(records) if plain is None else plain & _find_plain_keys(records)
     if sample.payload in ("other", None):
         return Columns({"payload": Payload()} if len(whole) else {}, [], False)
-    sees_all = len(ids) == len(whole)
-    if not sees_all and not table.remote and table.data_sizes.sum() <= MAX_SURVEYED:
-        sees_all = True
+    looked_at = sample.payloads.total()  # without a damaged record, which a second read may yet mend
+    if len(ids) < len(whole) and not table.remote and table.data_sizes.sum() <= MAX_SURVEYED:
+        looked_at = 0
         for records in _read(whole, range(len(whole))):
             sample.add_layouts(records)
+            looked_at += len(records)
     features, unreadable = suggest(sample, Style.NULLABLE)
     with_gaps = [
         key
@@ -88,7 +89,7 @@ def _infer(whole: View) -> Columns:
         and _is_integer(features[key].output_type)
         and (key not in (plain or ()) or seen.records - seen.without_kind < sample.examples)
     ]
-    return Columns(allowing_either_half(features), sorted(with_gaps), not sees_all, unreadable)
+    return Columns(allowing_either_half(features), sorted(with_gaps), looked_at < len(whole), unreadable)
 
 
 def _examine(whole: View, features: Features) -> Columns:
@@ -98,10 +99,10 @@ def _examine(whole: View, features: Features) -> Columns:
     with_gaps: set[str] = set()
     for opened, first in zip(whole.files.sets, whole.files.first_addresses.tolist(), strict=False):
         keys = {name: set((opened.features or {})[name].optional_keys(name)) for name in names}
+        if not any(keys.values()):
+            continue
         with suppress(OSError, TFRecordError):  # which is raised if the stream comes to those records
-            for records in (
-                _read(whole, range(first, first + min(count, opened.length))) if any(keys.values()) else ()
-            ):
+            for records in _read(whole, range(first, first + min(count, opened.length))):
                 plain = _find_plain_keys(records)
                 with_gaps.update(name for name in names if keys[name] - plain)
     return Columns(features, sorted(with_gaps), False)

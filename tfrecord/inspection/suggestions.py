@@ -6,7 +6,6 @@ only a part of its value.
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -40,10 +39,10 @@ class Suggestions(NamedTuple):
         return self.specs
 
 
-def refuse_unreadable(subject: str, remarks: Collection[str]) -> None:
-    for remark in remarks:
+def refuse_unreadable(subject: str, remarks: list[str]) -> None:
+    if remarks:
         raise ValueError(
-            f"{subject}: {remark}. To read the other keys, give the Dataset the features that "
+            f"{subject}: {remarks[0]}. To read the other keys, give the Dataset the features that "
             "`tfrecord inspect` prints"
         )
 
