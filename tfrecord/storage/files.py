@@ -30,6 +30,10 @@ class File(ABC):
     def read_each(self, offsets: Sequence[int], size: int) -> list[bytes]:
         return [self.read(offset, size) for offset in offsets]
 
+    def read_batch(self, offset: int, size: int) -> bytes:
+        """A `read` of records that lie side by side, which the next batch may well follow."""
+        return self.read(offset, size)
+
     def read_forward(self) -> Read:
         """A `read` for one caller that mostly goes forward in small steps."""
         return self.read

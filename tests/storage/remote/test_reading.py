@@ -42,7 +42,8 @@ def test_a_double_star_recurses_and_a_folder_does_not(put, folder, options):
     put("a", framed(RECORDS[:1]))
     put("deep/er/b", framed(RECORDS[1:2]))
     assert list(tfrecord.Dataset(f"{folder}/**", storage_options=options)) == RECORDS[:2]
-    assert list(tfrecord.Dataset(folder, storage_options=options)) == RECORDS[:1]
+    with pytest.raises(ValueError, match="has data in subfolders too"):
+        tfrecord.Dataset(folder, storage_options=options)
 
 
 @pytest.mark.parametrize("pattern", ["", "/*"])

@@ -9,6 +9,7 @@ from contextlib import suppress
 from io import FileIO
 from typing import Any
 
+from tfrecord.base.process import PerProcess
 from tfrecord.base.urls import as_path, is_web, signed_form
 from tfrecord.base.workers import in_order
 from tfrecord.storage import Options
@@ -16,6 +17,7 @@ from tfrecord.storage.files import File, Read
 from tfrecord.storage.listing import Entries
 from tfrecord.storage.output import LocalOutput, Output
 from tfrecord.storage.remote import failures
+from tfrecord.storage.remote.ahead import BLOCK_SIZE, Lookahead
 from tfrecord.storage.remote.client import Client, FileClient, Stat
 from tfrecord.storage.remote.connection import Connection
 from tfrecord.storage.remote.copies import LAYERS, Copies
@@ -34,14 +36,18 @@ class RemoteStore:
             self._prefix, self._copies = f"{layer}::", Copies(layer, inner.partition(":")[0], options)
             url, options = inner, self._copies.store_options
         self._connection = Connection(url, options, left_out)
-        self._stamps: dict[str, int] = {}  # so that opening a file again cannot mix two versions of it
+        # Each object as it was first seen, so that opening it again cannot mix two versions.
+        self._seen: dict[str, Stat] = {}
+        self._lookahead: PerProcess[Lookahead] = PerProcess()
         self._pins: dict[str, str] = {}  # for each repository, the URL of the revision that is being read
 
     def open(self, path: str) -> File:
-        url, name, stat = self._url(path), as_path(path), self._stat_pinned(path)
+        url, name = self._url(path), as_path(path)
+        seen = self._seen.get(url)
+        stat = seen if seen and seen.version else self._look_up(path)  # each read checks the version
         if stat.is_folder or (path.endswith("/") and not is_web(path)):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-        if self._stamps.setdefault(url, stat.stamp) != stat.stamp:
+        if seen and seen.stamp != stat.stamp:
             raise OSError(errno.ESTALE, failures.REPLACED, name)
         source = self._pin(path)
         if self._copies:
@@ -54,7 +60,7 @@ class RemoteStore:
             raise OSError(
                 errno.ESPIPE, f"The server does not give this file's size; {failures.DOWNLOAD_IT}", name
             )
-        return RemoteFile(self._connection, name, source, stat, stat.size)
+        return RemoteFile(self._connection, self._lookahead, name, source, stat)
 
     def create(self, paths: Sequence[str], durable: bool, overwrite: bool) -> Output:
         if is_web(paths[0]):  # a server may answer "OK" to an upload, and store nothing
@@ -62,7 +68,7 @@ class RemoteStore:
             raise OSError(errno.EROFS, f"An HTTP URL can only be read; {cure}", paths[0])
         self._pins.clear()
         for path in paths:
-            self._stamps.pop(self._url(path), None)
+            self._seen.pop(self._url(path), None)
         if isinstance(client := self._connection.client, FileClient):
             resolved = [client.name_of(self._url(path)) for path in paths]
             os.makedirs(os.path.dirname(resolved[0]), exist_ok=True)
@@ -71,14 +77,14 @@ class RemoteStore:
 
     def exists(self, path: str) -> bool:
         with suppress(FileNotFoundError):
-            self._stat_pinned(path)
+            self._look_up(path)
             return True
         return False
 
     def is_folder(self, path: str) -> bool:
         has_slash = path.endswith("/") and not is_web(path)
         try:
-            stat = self._stat_pinned(path)
+            stat = self._look_up(path)
         except FileNotFoundError:
             return False
         except PermissionError:
@@ -115,7 +121,7 @@ class RemoteStore:
     def holds(self, path: str, content: FileIO) -> bool:
         """Whether the object has exactly these bytes."""
         stat, size = self.stat(path), os.fstat(content.fileno()).st_size
-        file, step = RemoteFile(self._connection, path, self._url(path), stat, size), 4 * MIB
+        file, step = RemoteFile(self._connection, self._lookahead, path, self._url(path), stat), 4 * MIB
         pieces = (file.read(at, step) == os.pread(content.fileno(), step, at) for at in range(0, size, step))
         return stat.size == size and all(pieces)
 
@@ -141,9 +147,12 @@ class RemoteStore:
             return url
         return self._connection.call(path, lambda client: client.pin(url, self._pins))
 
-    def _stat_pinned(self, path: str) -> Stat:
+    def _look_up(self, path: str) -> Stat:
         url = self._pin(path)
-        return self._connection.call(path, lambda client: client.stat(url))
+        stat = self._connection.call(path, lambda client: client.stat(url))
+        if not stat.is_folder:
+            self._seen.setdefault(self._url(path), stat)
+        return stat
 
     def _list(self, path: str, request: Callable[[Client, str], Entries]) -> Entries:
         def as_spelled(url: str) -> str:
@@ -160,9 +169,11 @@ class RemoteStore:
 class RemoteFile(File):
     """Every byte is of the version that was opened."""
 
-    def __init__(self, connection: Connection, path: str, url: str, stat: Stat, size: int) -> None:
-        self._connection, self._url, self._stat = connection, url, stat
-        self.path, self.size, self.stamp = path, size, stat.stamp
+    def __init__(
+        self, connection: Connection, lookahead: PerProcess[Lookahead], path: str, url: str, stat: Stat
+    ) -> None:
+        self._connection, self._lookahead, self._url, self._stat = connection, lookahead, url, stat
+        self.path, self.size, self.stamp = path, stat.size or 0, stat.stamp
 
     def read(self, offset: int, size: int) -> bytes:
         span = range(offset, min(offset + size, self.size))
@@ -171,7 +182,13 @@ class RemoteFile(File):
         return self._connection.call(self.path, lambda client: client.read(self._url, self._stat, span))
 
     def read_each(self, offsets: Sequence[int], size: int) -> list[bytes]:
-        return list(in_order(lambda offset: self.read(offset, size), offsets, len(offsets)))
+        samples = self._lookahead.get(Lookahead).sample(self, offsets, size)
+        return samples or list(in_order(lambda offset: self.read(offset, size), offsets, len(offsets)))
+
+    def read_batch(self, offset: int, size: int) -> bytes:
+        if size > BLOCK_SIZE // 2:  # the loader's threads keep enough of such requests under way
+            return self.read(offset, size)
+        return self._lookahead.get(Lookahead).read(self, range(offset, min(offset + size, self.size)))
 
     def read_forward(self) -> Read:
         return ReadAhead(self, MIB).read
