@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +18,9 @@ settings.load_profile("seeded")
 # These import CuPy. The GPU tests in other files skip without it.
 collect_ignore_glob = [] if find_spec("cupy") else ["decode/gpu/test_*.py", "dali/test_gpu_*.py"]
 
+# `make newest` has no PyTorch, and many tests need it only in a subprocess or through DALI's iterator.
+LACKS_PYTORCH = re.compile(r"No module named '(torch|accelerate|keras|lightning|transformers)'")
+
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -27,6 +31,29 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
 )
+
+# From 3.12 on, Python warns of each fork beside threads. The tests do that on purpose.
+os.environ.setdefault("PYTHONWARNINGS", "ignore:This process (pid:DeprecationWarning")
+
+
+def skip_if_it_lacks_pytorch(report):
+    if (
+        report.failed
+        and not find_spec("torch")
+        and LACKS_PYTORCH.search(report.longreprtext + report.capstderr)
+    ):
+        report.outcome, report.longrepr = "skipped", (report.fspath, 0, "this needs PyTorch")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skip_if_it_lacks_pytorch((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skip_if_it_lacks_pytorch((yield))
 
 
 @pytest.fixture(autouse=True)
