@@ -4,7 +4,6 @@ import json
 import sys
 
 import jax
-import numpy as np
 
 import tfrecord
 
@@ -23,6 +22,6 @@ except ValueError as error:
     in_order = str(error)
 
 # The manual's recipe: the processes' batches are the parts of one global array.
-sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), "data"), jax.P("data"))
+sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
 shapes = [jax.make_array_from_process_local_data(sharding, batch)["n"].shape for batch in loader]
 print(json.dumps({"seen": seen, "in_order": in_order, "shapes": shapes}))

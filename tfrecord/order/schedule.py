@@ -182,28 +182,32 @@ class Schedule:
         if not steps.count(total):
             cause = f"last_batch='drop' leaves out all {total} ids, as a step takes {steps.size}"
             raise ValueError(f"epoch {epoch} has no batch: {cause if total else 'there are no records'}")
-        sample = self.sample(epoch)
+        sample, size = self.sample(epoch), steps.size
         draw = self._epoch(steps, epoch, sample, at.consumed)
         whole = replace(steps, shard_id=0, num_shards=1)
         spares = Spares(partial(self._epoch, whole, epoch, sample), total, steps.shard_id)
         for own, then in self._cut(at):
             left = total - at.consumed
-            if steps.for_gather and self.order == "blocks" and left < steps.size:
+            if left < size and steps.for_gather and self.order == "blocks":
                 drawn = self._draw_from_any_span(at, left)
             else:
                 drawn = draw(own) if isinstance(own, range) else _draw_each(draw, own)
-            rows = steps.rows(left) if left < steps.size else len(own)
+            rows = steps.rows(left) if left < size else len(own)
             yield Step(drawn, rows, at, then, then.consumed == total, spares)
             at = then
 
     def _cut(self, at: Position) -> Iterator[tuple[Sequence[int], Position]]:
         """This shard's places in the epoch for each step, and the position after that step."""
-        total = self.length(at.epoch)
-        left: Sequence[int] = at.rest or range(at.consumed, total)
-        for remaining in reversed(range(self.steps.count(len(left)))):
-            own, left = self.steps.cut(left)
+        steps, (epoch, consumed, rest), total = self.steps, at, self.length(at.epoch)
+        size, own_start = steps.size, steps.shard_id * steps.batch_size
+        while not rest and consumed + 2 * size <= total:  # only the last two steps can be special
+            first, consumed = consumed + own_start, consumed + size
+            yield range(first, first + steps.batch_size), Position(epoch, consumed)
+        left: Sequence[int] = rest or range(consumed, total)
+        for remaining in reversed(range(steps.count(len(left)))):
+            own, left = steps.cut(left)
             left = left if remaining else ()  # what "drop" leaves out counts as consumed
-            yield own, Position(at.epoch, total - len(left), left if isinstance(left, tuple) else ())
+            yield own, Position(epoch, total - len(left), left if isinstance(left, tuple) else ())
 
     def _epoch(self, steps: Steps, epoch: int, sample: Sample | None, consumed: int) -> Epoch:
         key, is_shuffled = key_for(self.seed, epoch), self.order == "shuffled"
