@@ -46,7 +46,7 @@ class Retired:
         self._device = device
         self._dropped: deque[object] = deque()
         self._waiting: deque[tuple[Event, list[object]]] = deque()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # on Python 3.14, a Ctrl-C can leave the loop's thread holding it
 
     def add(self, memory: object) -> None:
         """Finalizers call this on any thread, so it makes no CUDA call and takes no lock."""
