@@ -44,7 +44,9 @@ def test_every_name_and_signature_is_still_there(released):
     current = interface()["names"]
     assert released["names"].keys() <= current.keys()
     # The docs say to get an Index from `build_index` or `Index.load`, so its constructor is private.
-    callables = {name: each for name, each in released["names"].items() if each and name != "tfrecord.Index"}
+    # A TFRecordError takes any arguments, as every exception does, and so has no signature.
+    unsigned = ("tfrecord.Index", "tfrecord.TFRecordError")
+    callables = {name: each for name, each in released["names"].items() if each and name not in unsigned}
     changed = [
         name
         for name, each in callables.items()

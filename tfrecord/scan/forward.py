@@ -235,12 +235,12 @@ class _Content:
             found = read()
             return next(found, None)
 
+        each: Chunk | Stop | None
         while each := next(found, None):
             if isinstance(each, Stop):
                 _, number, offset = each
-                first: Chunk | Stop | None = each
                 subject = f"{self.path} at offset {offset}"
-                each = confirmed(read_again, lambda again: not isinstance(again, Stop), subject, first=first)
+                each = confirmed(read_again, _goes_on, subject, first=each)
             if not isinstance(each, Chunk):
                 return each
             yield each
@@ -252,6 +252,10 @@ class _Content:
         if codec == "none" and isinstance(file, LocalFile):
             return _LocalContent(file)
         return content_of(file, codec, scan.limits if scan else None)
+
+
+def _goes_on(found: Chunk | Stop | None) -> bool:
+    return not isinstance(found, Stop)
 
 
 def _around_damage(
