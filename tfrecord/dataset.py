@@ -27,7 +27,7 @@ from tfrecord.read.old_pickles import from_first_release
 from tfrecord.read.omissions import Omissions, Region
 from tfrecord.read.reader import Reader, is_omission
 from tfrecord.read.table import RecordTable
-from tfrecord.read.views import Mix, Selection, View, Whole, check_depth, restore
+from tfrecord.read.views import Mix, Selection, View, Whole, limit_depth, restore
 from tfrecord.schema.spec import Features, Spec, output_types
 from tfrecord.shards.manifest import Manifest
 from tfrecord.shards.paths import as_list
@@ -117,7 +117,7 @@ class Dataset:
     @staticmethod
     def __of_view__(view: View) -> Dataset:
         ds = Dataset.__new__(Dataset)
-        Dataset._adopt(ds, check_depth(view))
+        Dataset._adopt(ds, limit_depth(view))
         return ds
 
     def __tfrecord__(self) -> View:

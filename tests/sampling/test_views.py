@@ -282,12 +282,20 @@ def test_views_that_are_built_up_in_a_loop_stay_flat(tmp_path):
         Loader(again, 4).load_state_dict(Loader(view, 4).state_dict())
 
 
-def test_other_nesting_works_up_to_its_limit(ds):
+def test_so_do_splits_and_mixes_in_turn(ds):
+    pool, expected = ds, list(range(100))
+    for step in range(250):
+        pool, _ = mix([pool, ds[step % 100 :][:1]]).split([1, 0], by="position")
+        pool, expected = pool[1:], [*expected[1:], step % 100]
+    assert numbers(pool) == pickle.loads(pickle.dumps(pool)).ids.tolist() == expected
+
+
+def test_weighted_nesting_works_up_to_its_limit(ds):
     nested = ds
-    for _ in range(64):
+    for _ in range(100):
         nested = mix([nested], [1])
     assert drawn(copy.deepcopy(pickle.loads(pickle.dumps(nested)))).tolist() == list(range(100))
-    with pytest.raises(ValueError, match="nested 64 deep"):
+    with pytest.raises(ValueError, match="nested 100 deep"):
         nested[1:]
     with pytest.raises(ValueError, match="65,536 sources"):
         mix([mix([ds] * 300)] * 300)

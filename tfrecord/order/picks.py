@@ -149,6 +149,8 @@ def compose(inner: Picks, outer: Picks) -> Picks | None:
         first, picked = inner.state(), outer.state()
         start, step = first.start + picked.start * first.step, first.step * picked.step
         return RangePicks(range(start, start + len(picked) * step, step))
+    if isinstance(inner, ListedPicks) and isinstance(outer, RangePicks):  # a view of the same array
+        return ListedPicks(inner.state()[outer.state().start :: outer.state().step][: len(outer)])
     if isinstance(inner, ListedPicks) or isinstance(outer, ListedPicks):
         return ListedPicks(inner(outer(np.arange(len(outer)))))
     return None

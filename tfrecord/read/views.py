@@ -20,14 +20,14 @@ from tfrecord.errors import Damage, TFRecordError
 from tfrecord.format.records import Records
 from tfrecord.order.blend import in_turn, record_count
 from tfrecord.order.order import digest_of
-from tfrecord.order.picks import Picks, compose, picks_of
+from tfrecord.order.picks import ListedPicks, Picks, compose, picks_of
 from tfrecord.order.source import Blend, Ingredient, Layout
 from tfrecord.read.file_sets import FileSet, FileSets
 from tfrecord.read.reader import Reader
 from tfrecord.read.table import RecordTable
 from tfrecord.schema.spec import Features
 
-MAX_DEPTH = 64  # of the views that cannot be folded into one; a read and a pickle recurse through them
+MAX_DEPTH = 100  # of views within views, through which a read and a pickle recurse
 MAX_SOURCES = 1 << 16
 
 States = dict[object, dict[str, Any]]  # of the views so far, so that one that is used twice is stored once
@@ -313,13 +313,20 @@ def _shift(part: Blend | Ingredient, first: int) -> Blend | Ingredient:
     )
 
 
-def check_depth(view: View) -> View:
-    if view.depth > MAX_DEPTH:
-        raise ValueError(
-            f"splits and mixes may be nested {MAX_DEPTH} deep; give all the sources to one mix, "
-            "or select a part's ids from the Dataset that was opened"
-        )
-    return view
+def limit_depth(view: View) -> View:
+    """A view that has grown too deep becomes one list of slots, unless that would lose something."""
+    if view.depth <= MAX_DEPTH:
+        return view
+    if not view.has_weights:
+        ids, wholes = np.arange(len(view)), {each: Whole(each) for each in view.files.sets}
+        flat = Selection(Mix([wholes[each] for each in view.files.uses]), ListedPicks(view.slots(ids)))
+        flat.digest, flat.content_splits = view.digest, view.content_splits
+        if np.array_equal(flat.opened_ids(ids), view.opened_ids(ids)):  # not so for a slice of a TFDS split
+            return flat
+    raise ValueError(
+        f"selections and mixes of this data may be nested {MAX_DEPTH} deep; give all the sources to one mix, "
+        "or select a part's ids from the Dataset that was opened"
+    )
 
 
 def restore(state: Mapping[str, Any], views: dict[int, View]) -> View:
