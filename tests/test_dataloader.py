@@ -57,6 +57,23 @@ def test_workers_read_the_right_bytes_and_report_damage(data, tmp_path, method):
     assert caught.value.__context__ is None
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_omitted_records_are_left_out_and_weights_are_refused(data, tmp_path, workers):
+    paths = numbered.write(tmp_path, 8)
+    numbered.damage(Dataset(paths), 5)
+    ds = Dataset(paths, FEATURES, on_damage="skip", exclude=[0])
+    options = {"num_workers": 1, "multiprocessing_context": "fork"} if workers else {}
+    for each in ds, data.Subset(ds, range(8)):
+        assert [batch["n"].tolist() for batch in data.DataLoader(each, 4, **options)] == [
+            [1, 2, 3],
+            [4, 6, 7],
+        ]
+    with pytest.raises(tfrecord.TFRecordError, match=r"ds\.select"):
+        list(data.DataLoader(ds, 1, **options))
+    with pytest.raises(ValueError, match=r"weights\. Use tfrecord\.torch\.Loader"):
+        list(data.DataLoader(tfrecord.mix([ds[1:3], ds[3:]], [1, 1]), 4, **options))
+
+
 def test_a_feature_error_from_a_worker_says_where(data, tmp_path):
     (path,) = numbered.write(tmp_path, 4)
     ds = Dataset(path, {"label": tfrecord.Fixed("int64")})

@@ -167,10 +167,10 @@ def test_a_flip_in_a_stored_block_costs_one_record_under_an_older_index(path):
 def test_an_index_of_the_first_release_is_used_and_can_be_upgraded(tmp_path, cli):
     shutil.copytree(Path(__file__).parents[1] / "releases/298a5e2", tmp_path, dirs_exist_ok=True)
     with pytest.warns(UserWarning, match="slow on compressed"):
-        old = list(Loader(Dataset(["plain", "gzip"], index="set.tfidx"), 3, shuffle=True))
+        old = list(Loader(Dataset(["plain", "gzip"], index="set.tfidx"), 3, shuffle=True, seed=0))
     assert "wrote set.tfidx" in cli("index", "plain", "gzip", "-o", "set.tfidx").out
     assert b"PNTS" in sections(tmp_path / "set.tfidx")
-    assert list(Loader(Dataset(["plain", "gzip"], index="set.tfidx"), 3, shuffle=True)) == old
+    assert list(Loader(Dataset(["plain", "gzip"], index="set.tfidx"), 3, shuffle=True, seed=0)) == old
 
 
 def test_an_index_pickles_with_its_points(path):

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
+from tfrecord.base.process import Owner
 from tfrecord.inflate.deflate import WINDOW_SIZE
 
 
@@ -18,7 +19,7 @@ class _Spool:
         import tempfile  # late, for the sake of start-up time
 
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.slots, self.process = itertools.count(), os.getpid()
+        self.slots, self.owner = itertools.count(), Owner()
         weakref.finalize(self, self.file.close).atexit = False  # another thread may still be at work
 
 
@@ -28,7 +29,7 @@ _latest: Callable[[], _Spool | None] = type(None)
 def _shared_spool() -> _Spool:
     global _latest
     spool = _latest()
-    if spool is None or spool.process != os.getpid():
+    if spool is None or not spool.owner.is_this_process:
         _latest = weakref.ref(spool := _Spool())
     return spool
 

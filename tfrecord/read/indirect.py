@@ -20,7 +20,7 @@ from tfrecord.inflate.deflate import Codec
 from tfrecord.inflate.seek import POINT, Span, SpanMismatch
 from tfrecord.read.table import Reachable, RecordTable
 from tfrecord.scan.second_read import confirmed
-from tfrecord.storage.files import File
+from tfrecord.storage.files import File, Read
 from tfrecord.storage.open_files import OpenFiles, descriptor_budget
 
 REMOTE_REQUESTS = 32  # in flight for one gather
@@ -68,6 +68,9 @@ class IndirectFiles:
         bounds = [*np.flatnonzero(np.diff(files, prepend=-1)).tolist(), len(files)]
         runs = [(int(files[begin]), slice(begin, end)) for begin, end in pairwise(bounds)]
         group_size = max(self._threads, descriptor_budget() // 4)
+        # A batch in stored order is one stretch of records, which may go on at the start of the next file.
+        jumps = offsets[1:][offsets[1:] != offsets[:-1] + records.sizes[:-1]]
+        is_stretch = len(files) > 1 and len(runs) <= 2 and not jumps.any()
 
         def plan(run: tuple[int, slice]) -> list[Work]:
             number, rows = run
@@ -76,7 +79,9 @@ class IndirectFiles:
             )
             if self._table.entries["codec"][number]:
                 return self._open_compressed(number).plan(wanted)
-            return [partial(_fetch, self._open_plain(number), wanted, each) for each in _requests(wanted)]
+            file = self._open_plain(number)
+            read = file.read_batch if is_stretch else file.read
+            return [partial(_fetch, read, wanted, each) for each in _requests(wanted)]
 
         for first in range(0, len(runs), group_size):
             group = runs[first : first + group_size]
@@ -119,10 +124,10 @@ def _requests(wanted: Wanted) -> Iterator[slice]:
     return starmap(slice, pairwise([*np.flatnonzero(starts_request).tolist(), len(offsets)]))
 
 
-def _fetch(file: File, wanted: Wanted, rows: slice) -> None:
+def _fetch(read: Read, wanted: Wanted, rows: slice) -> None:
     first = int(wanted.offsets[rows.start])
     size = int((wanted.offsets[rows] + wanted.sizes[rows]).max()) - first
-    wanted.take_from(np.frombuffer(file.read(first, size), np.uint8), first, rows)
+    wanted.take_from(np.frombuffer(read(first, size), np.uint8), first, rows)
 
 
 class CompressedFile:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ Gather = Callable[[Integers], Records]  # from addresses in the watched table
 class KeyWatch:
     """Looks at the first rows that come from each file, and reads more only if one of those lacks a key.
 
-    A key is watched until some file turns out to have it in some of its records and not in others.
+    A key is no longer watched once its absence has been found innocent, as when it is only rare.
     """
 
     def __init__(
@@ -77,18 +77,13 @@ class KeyWatch:
                 self._raise_again(file)
             keys = self._keys
             present = _find_keys(keys, batch, rows)
-            self._forget(
-                set(self._awaited).intersection(_pick(keys, present.any(axis=0))) if self._awaited else ()
-            )
+            if self._awaited:
+                self._forget(set(_pick(keys, present.any(axis=0))).intersection(self._awaited))
             lack_any = () if present.all() else distinct(files[~present.all(axis=1) & self._unchecked[files]])
             for file in lack_any:
                 undecided = set(self._keys).difference(self._awaited)
                 lacking = _pick(keys, ~present[files == file].all(axis=0))
-                self._investigate(
-                    [key for key in lacking if key in undecided],
-                    int(file),
-                    gather,
-                )
+                self._investigate([key for key in lacking if key in undecided], int(file), gather)
             self._unchecked[files] = False
             self._rows_awaited += len(rows) if self._awaited else 0
             self.is_done = not (self._keys and (self._awaited or self._unchecked.any()))
@@ -185,18 +180,14 @@ class KeyWatch:
         first, last = self._table.first_ids[file : file + 2].tolist()
         size = int(self._table.data_sizes[file]) // (last - first)
         count = min(SAMPLED_AT_EACH_END, last - first, max(1, READ_SIZE // 2 // max(1, size)))
-        records = gather(
-            distinct(np.concatenate([np.arange(first, first + count), np.arange(last - count, last)]))
-        )
-        rows = np.flatnonzero(records.status == Code.OK)
-        described = (
-            _native.describe(records.payload(row), half)
-            for row in rows.tolist()
-            for half in (CONTEXT, FEATURE_LISTS)
-        )
-        return _find_keys(keys, records, rows), {
-            key.decode(errors="replace") for each in described for key in each
-        }
+        ends = np.concatenate([np.arange(first, first + count), np.arange(last - count, last)])
+        records = gather(distinct(ends))
+        rows, stored = np.flatnonzero(records.status == Code.OK), set[str]()
+        for row, half in product(rows.tolist(), (CONTEXT, FEATURE_LISTS)):
+            stored.update(
+                key.decode(errors="replace") for key in _native.describe(records.payload(row), half)
+            )
+        return _find_keys(keys, records, rows), stored
 
     def _find_misspelling(self, key: str, stored: set[str]) -> str | None:
         return nearest_key(key, stored - self._read)
