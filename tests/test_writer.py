@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,6 +127,14 @@ def test_gz_means_gzip(tmp_path, name, compression, codec):
     with tfrecord.Writer(tmp_path / name, compression) as writer:
         writer.write(b"record")
     assert tfrecord.validate(tmp_path / name).compression == codec
+
+
+@pytest.mark.parametrize(("name", "cure"), [("~/a", "expanduser"), (Path("s3://bucket/a"), "URL as a str")])
+def test_no_folder_is_made_from_a_slip(tmp_path, monkeypatch, name, cure):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError, match=cure):
+        tfrecord.Writer(name)
+    assert not os.listdir()
 
 
 def test_a_kill_keeps_the_old_file(path):

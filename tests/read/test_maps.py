@@ -137,6 +137,7 @@ SHRINKS = """if True:
 
 
 def test_a_file_that_shrinks_raises_whoever_else_handles_or_blocks_the_signal(tmp_path):
+    pytest.importorskip("torch")
     assert (
         python(SHRINKS, files.write(tmp_path / "data", [bytes(9000)] * 40)).split() == ["index_mismatch"] * 6
     )

@@ -28,7 +28,7 @@ def contents(folder):
 
 def write(folder, payloads, shards=3, **options):
     with ShardedOutput(shard_paths(f"{folder}/a", shards), Storage(), **options) as output:
-        output.write_payloads(payloads)
+        output.write_framed(framed(payloads))
 
 
 @pytest.mark.parametrize("codec", EXPAND)
@@ -111,7 +111,7 @@ def test_a_commit_may_stop_before_or_after_any_step(tmp_path, monkeypatch, has_o
 
 def test_a_shard_whose_start_was_removed_is_not_committed(tmp_path):
     output = ShardedOutput(shard_paths(f"{tmp_path}/a", 2), Storage())
-    output.write_payloads([bytes(300_000)] * 2)
+    output.write_framed(framed([bytes(300_000)] * 2))
     next(tmp_path.iterdir()).unlink()
     with pytest.raises(FileNotFoundError, match="-of-00002"):
         output.commit()
@@ -189,7 +189,7 @@ def test_writers_that_close_at_the_same_moment(tmp_path, has_old):
     together = threading.Barrier(len(outputs))
 
     def close(number):
-        outputs[number].write_payloads([bytes([number])] * 20)
+        outputs[number].write_framed(framed([bytes([number])] * 20))
         together.wait()
         with suppress(FileExistsError):
             outputs[number].commit()

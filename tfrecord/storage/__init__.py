@@ -37,9 +37,13 @@ class Options(dict[str, Any]):
 
     def __init__(self, options: StorageOptions | None = None) -> None:
         super().__init__(options or {})
-        self.has_signed_urls = False
+        self._has_signed_urls = False
         if self:
             send_to_workers(Options, _reduce_options)
+
+    def note_signed_url(self) -> None:
+        self._has_signed_urls = True
+        send_to_workers(Options, _reduce_options)
 
     def __reduce_ex__(self, protocol: object) -> tuple[type, tuple[dict[str, Any]]]:
         return dict, (self._drop_secrets(),)
@@ -54,12 +58,12 @@ class Options(dict[str, Any]):
         return self
 
     def _drop_secrets(self) -> dict[str, Any]:
-        if not (self or self.has_signed_urls):
+        if not (self or self._has_signed_urls):
             return {}
         from tfrecord.storage.secrets import drop_secrets
 
         kept, dropped = drop_secrets({key: self[key] for key in self if key != self.LEFT_OUT})
-        dropped += [*self.get(self.LEFT_OUT, ()), *["the URLs' signatures"] * self.has_signed_urls]
+        dropped += [*self.get(self.LEFT_OUT, ()), *["the URLs' signatures"] * self._has_signed_urls]
         return {**kept, self.LEFT_OUT: sorted(set(dropped))} if dropped else kept
 
 
@@ -120,7 +124,8 @@ class Storage:
 
     def _remote(self, url: str) -> RemoteStore:
         url = as_path(url)
-        self._options.has_signed_urls |= isinstance(url, Url)
+        if isinstance(url, Url):
+            self._options.note_signed_url()
         server = server_of(signed_form(url))
         if server not in self._remotes:
             with forks.postponed():

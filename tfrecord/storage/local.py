@@ -112,4 +112,8 @@ class LocalStore:
         return os.path.isdir(self.resolve(path))
 
     def make_folder(self, path: str) -> None:
+        first = path.partition("/")[0]
+        if (first == "~" or first.endswith(":")) and not self.exists(first):
+            cure = "expand the ~ with os.path.expanduser" if first == "~" else "give a URL as a str, with ://"
+            raise FileNotFoundError(errno.ENOENT, f"A folder named {first!r} is hardly meant; {cure}", path)
         os.makedirs(self.resolve(path), exist_ok=True)

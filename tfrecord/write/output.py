@@ -6,7 +6,7 @@ import errno
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING
@@ -124,9 +124,6 @@ class ShardedOutput:
     def would_displace(self) -> bool:
         """Whether a commit would replace older data, or take the name from a later writer in this process."""
         return self._output.replaces_data or _latest.get(self._key) is not self
-
-    def write_payloads(self, payloads: Iterable[Buffer]) -> None:
-        self.write_framed(_native.frame(list(payloads)))
 
     def write_to(self, shard: int, data: memoryview) -> None:
         """Takes any of one shard's bytes, for a caller that divides all the records among them itself."""

@@ -144,12 +144,14 @@ def test_an_epoch_in_block_order_fetches_each_byte_once(put, server, options, co
     assert len(server.ranges()) < 10
 
 
-def test_forked_workers_open_their_own_connections(shards, options):
-    from torch.utils.data import DataLoader
-
+@pytest.mark.parametrize(("start", "count"), [("fork", 2), ("spawn", 1)])
+def test_workers_get_the_keys_and_open_their_own_connections(shards, options, start, count):
+    data = pytest.importorskip("torch.utils.data")
     ds = tfrecord.Dataset(shards, storage_options=options)
     assert ds.read([0, 20]) == [RECORDS[0], RECORDS[20]]
-    workers = DataLoader(ds, 10, num_workers=2, collate_fn=list, multiprocessing_context="fork", timeout=120)
+    workers = data.DataLoader(
+        ds, 10, num_workers=count, collate_fn=list, multiprocessing_context=start, timeout=120
+    )
     assert [payload for batch in workers for payload in batch] == RECORDS
     assert ds[1] == RECORDS[1]
 

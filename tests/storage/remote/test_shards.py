@@ -113,6 +113,17 @@ def test_an_upload_whose_reply_is_lost_is_not_its_own_rival(place):
 
 
 @only_s3
+@pytest.mark.parametrize("shards", [None, 2])
+def test_the_right_to_upload_is_enough(place, shards):
+    refusal = status(403, "AccessDenied")
+    place.server.rewrite = lambda request, answer: answer() if request.method == "PUT" else refusal(answer)
+    for payload in (b"old", b"new"):
+        begin(place, [payload] * 2, shards=shards).close()
+    place.server.reset()
+    assert list(place.open(place.folder)) == [b"new"] * 2
+
+
+@only_s3
 def test_a_server_without_conditional_writes(place):
     unknown = status(501, "NotImplemented")
     place.server.rewrite = lambda request, answer: unknown(answer) if request.if_none_match else answer()

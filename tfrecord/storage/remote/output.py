@@ -86,9 +86,8 @@ class RemoteOutput(Output):
         if not self._replaces_set():
             yield
             return
-        claim = join(
-            folder_of(self.paths[0]), self._name_claim(repr([each and each.stamp for each in self._seen]))
-        )
+        versions = repr([stat and stat.stamp for stat in self._seen])
+        claim = join(folder_of(self.paths[0]), self._name_claim(versions))
         with _open_temporary() as token:
             token.write(self._stem.encode())
             try:
@@ -118,14 +117,13 @@ class RemoteOutput(Output):
     def _place(self, number: int) -> None:
         """The file that is placed first decides between two writers of a new name."""
         path, self._in_doubt = self.paths[number], number
-        is_contested = (
-            number == self._numbers[-1] and not (self._overwrite and self._seen[number]) and not self._aside
-        )
+        is_first = number == self._numbers[-1] and not self._aside
+        is_contested = is_first and (self._durable or not self._overwrite) and not self._is_taken(number)
         try:
             if number not in self._staged:
                 with self._open_content(number) as content:
                     self._upload(content, path, is_contested, knows_own=len(self.paths) == 1)
-            elif is_contested and self._look_at(path):
+            elif is_contested and self._is_seen(path):
                 raise FileExistsError
             else:
                 self._store.move(self._hidden(number, DRAFT), path)
@@ -143,7 +141,9 @@ class RemoteOutput(Output):
         try:
             self._store.upload(content, path, only_new)
         except FileExistsError:
-            if not (knows_own and self._store.holds(path, content)):
+            if self._overwrite and self._look_at(path) is _UNKNOWN:
+                self._store.upload(content, path)  # without the right to read, a rival looks like older data
+            elif not (knows_own and self._store.holds(path, content)):
                 raise
 
     def _withdraw(self, number: int) -> None:
@@ -154,7 +154,7 @@ class RemoteOutput(Output):
                 self._remove_if_it_holds(self.paths[number], content)
 
     def _restore(self, number: int) -> None:
-        if number in self._aside and self._look_at(old := self._hidden(number, OLD)):
+        if number in self._aside and self._is_seen(old := self._hidden(number, OLD)):
             self._store.move(old, self.paths[number])
 
     def _replaces_set(self) -> bool:
@@ -162,6 +162,9 @@ class RemoteOutput(Output):
 
     def _is_taken(self, number: int) -> bool:
         return self._seen[number] not in (None, _UNKNOWN)
+
+    def _is_seen(self, path: str) -> bool:
+        return self._look_at(path) not in (None, _UNKNOWN)
 
     def _stage(self) -> None:
         for number in self._numbers:
@@ -200,9 +203,8 @@ class RemoteOutput(Output):
             with self._explaining_lack_of_room(number):
                 for piece in self._pieces[number]:
                     for offset in piece[::MIB]:
-                        write_all(
-                            content, os.pread(self._spool.fileno(), min(MIB, piece.stop - offset), offset)
-                        )
+                        size = min(MIB, piece.stop - offset)
+                        write_all(content, os.pread(self._spool.fileno(), size, offset))
             yield content
 
     @contextmanager
