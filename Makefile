@@ -58,9 +58,7 @@ oldest: dist
 	PYTHON=$(BIN)/python tools/try-install --oldest dist/*.whl
 
 # Every test that needs no PyTorch, with the newest Python and dependencies.
-newest: dev
-	$(BIN)/uv venv --quiet --clear --seed --python $(NEWEST_PYTHON) build/newest
-	$(BIN)/uv pip install --quiet --python build/newest --upgrade --editable '.[test]'
+newest: build/newest.stamp
 	build/newest/bin/python -m pytest $(PYTEST_OPTIONS) $(ARGS)
 
 # tools/gpu-check over the stand-in, with no more than a GPU machine has. It builds the package itself.
@@ -79,4 +77,9 @@ $(VENV)/demo.stamp: EXTRAS = demo,$(DEMO_EXTRA)
 $(VENV)/dev.stamp: EXTRAS = dev
 $(VENV)/%.stamp: pyproject.toml $(NATIVE) | $(BIN)/python
 	SKBUILD_CMAKE_DEFINE=TFRECORD_WERROR=$(WERROR) $(INSTALL) --editable '.[$(EXTRAS)]'
+	touch $@
+
+build/newest.stamp: pyproject.toml $(NATIVE) | dev
+	$(BIN)/uv venv --quiet --clear --seed --python $(NEWEST_PYTHON) build/newest
+	$(BIN)/uv pip install --quiet --python build/newest --editable '.[test]'
 	touch $@
