@@ -68,7 +68,7 @@ def test_the_rows_without_a_peer_are_all_measured(tmp_path):
         (row["label"], row["column"]): row["value"] for table in run["tables"].values() for row in table
     }
     assert all(value is not None or "against tf.data" in label for (label, _), value in figures.items())
-    assert figures["The index file: size", "a record"] == pytest.approx(8, abs=0.5)
+    assert figures["The index file: size", "a record"] == pytest.approx(12, abs=0.5)
 
 
 def test_a_side_with_other_values_is_refused(tmp_path, bench):

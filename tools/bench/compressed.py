@@ -15,6 +15,7 @@ from bench.workloads import MIB, Workload
 SIZE = 256 * MIB
 FILES = 30  # no multiple of SHARDS, so that shards must split files
 SHARDS = 8
+INDEX_BYTES = 12  # for each record
 PLACES = 32  # at which a record is read by its id
 
 
@@ -70,7 +71,7 @@ def _by_id(harness: Harness, workload: Workload, path: Path, expected: list[int]
 def _seek_points(harness: Harness, workload: Workload, path: Path, size: int) -> Row:
     index, stored = tfrecord.build_index(path), harness.work / "gzip.tfidx"
     index.save(stored)
-    share = 100 * (stored.stat().st_size - 8 * len(index)) / size
+    share = 100 * (stored.stat().st_size - INDEX_BYTES * len(index)) / size
     return Row("Seek points, share of the uncompressed size", workload.name, share, "%")
 
 

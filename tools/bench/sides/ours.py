@@ -67,7 +67,8 @@ def by_id(path: str, workload: str, record: int) -> Job:
 def decode_view(path: str, workload: str, view: str, **options: Any) -> Job:
     spec = WORKLOADS[workload]
     if view == "split":
-        ds = Dataset(path, spec.features).split([0.9, 0.1])[0]
+        # Not by content, since a workload repeats as few as 16 records.
+        ds = Dataset(path, spec.features).split([0.9, 0.1], by="position")[0]
     else:
         ds = mix([Dataset(file, spec.features) for file in sorted(Path(path).iterdir())], [0.7, 0.3])
     loader = Loader(ds, spec.batch_size, **options)
