@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -235,12 +235,11 @@ class _Content:
             found = read()
             return next(found, None)
 
-        each: Chunk | Stop | None
         while each := next(found, None):
             if isinstance(each, Stop):
                 _, number, offset = each
                 subject = f"{self.path} at offset {offset}"
-                each = confirmed(read_again, _goes_on, subject, first=each)
+                each = confirmed(read_again, _goes_on, subject, first=cast("Chunk | Stop | None", each))
             if not isinstance(each, Chunk):
                 return each
             yield each
