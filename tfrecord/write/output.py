@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
 from tfrecord import _native
@@ -22,6 +22,8 @@ from tfrecord.write.deflater import Deflater
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
+
+Result = TypeVar("Result")
 
 MAX_SHARDS = 9_999_999  # as many as `name@N` reads
 DEAL_SIZE = 256 << 10  # records are collected until they take this much
@@ -127,40 +129,19 @@ class ShardedOutput:
 
     def write_to(self, shard: int, data: memoryview) -> None:
         """Takes any of one shard's bytes, for a caller that divides all the records among them itself."""
-        self._check_process()
-        with self._lock:
-            if self._state is not State.OPEN or self._is_unwanted:
-                raise self._refusal()
-            self._run(partial(self._shards[shard].write, data), State.OPEN)
+        self._call_alone(self._write_to, shard, data)
 
     def write_framed(self, records: Buffer) -> None:
         """Takes any number of whole records, end to end. Their CRCs are not checked."""
-        self._check_process()
-        data = memoryview(records)
-        with self._lock:
-            if self._state is not State.OPEN or self._is_unwanted:
-                raise self._refusal()
-            if len(self._undealt) + data.nbytes < DEAL_SIZE:
-                self._undealt.extend(data)
-            else:
-                self._run(partial(self._deal, data.cast("B")), State.OPEN)
+        self._call_alone(self._write_framed, memoryview(records))
 
     def commit(self) -> None:
         """Does nothing once it has been committed or discarded."""
-        self._check_process()
-        with self._lock:
-            if self._state in (State.BUSY, State.FAILED):
-                raise self._refusal()
-            if self._state in (State.OPEN, State.KEPT) and not self._is_unwanted:
-                self._run(self._publish, State.COMMITTED)
+        self._call_alone(self._commit)
 
     def keep_draft(self) -> str:
         """Completes the files under hidden names, and gives the path that reads them."""
-        with self._lock:
-            if self._state is not State.OPEN or self._is_unwanted:
-                raise self._refusal()
-            self._run(self._seal, State.KEPT)
-            return self._output.keep_draft()
+        return self._call_alone(self._keep_draft)
 
     def is_stuck(self) -> bool:
         """Whether another thread's write goes on for long, as one to a full pipe does."""
@@ -190,13 +171,46 @@ class ShardedOutput:
         else:
             self.discard()
 
-    def _check_process(self) -> None:
-        """It comes before the lock, which another thread may have held at the fork."""
-        if not self._owner.is_this_process:
+    def _call_alone(self, step: Callable[..., Result], *args: object) -> Result:
+        if not self._owner.is_this_process:  # before the lock, which another thread may have held at the fork
             raise RuntimeError(
                 f"{self.name} is being written by the parent process, and what a forked worker adds "
                 "would be lost; give each worker a Writer of its own, or send its records to the parent"
             )
+        try:  # on Python 3.14, a Ctrl-C at the start of `with lock` leaves the lock held
+            self._lock.acquire()
+            return step(*args)
+        finally:
+            try:  # noqa: SIM105 (a call to `suppress` could be interrupted too)
+                self._lock.release()
+            except RuntimeError:  # the interrupt came before the lock did
+                pass
+
+    def _write_to(self, shard: int, data: memoryview) -> None:
+        self._require_open()
+        self._run(partial(self._shards[shard].write, data), State.OPEN)
+
+    def _write_framed(self, data: memoryview) -> None:
+        self._require_open()
+        if len(self._undealt) + data.nbytes < DEAL_SIZE:
+            self._undealt.extend(data)
+        else:
+            self._run(partial(self._deal, data.cast("B")), State.OPEN)
+
+    def _commit(self) -> None:
+        if self._state in (State.BUSY, State.FAILED):
+            raise self._refusal()
+        if self._state in (State.OPEN, State.KEPT) and not self._is_unwanted:
+            self._run(self._publish, State.COMMITTED)
+
+    def _keep_draft(self) -> str:
+        self._require_open()
+        self._run(self._seal, State.KEPT)
+        return self._output.keep_draft()
+
+    def _require_open(self) -> None:
+        if self._state is not State.OPEN or self._is_unwanted:
+            raise self._refusal()
 
     def _refusal(self) -> Exception:
         if self._state in (State.BUSY, State.FAILED):
