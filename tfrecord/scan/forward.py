@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -239,7 +239,8 @@ class _Content:
             if isinstance(each, Stop):
                 _, number, offset = each
                 subject = f"{self.path} at offset {offset}"
-                each = confirmed(read_again, _goes_on, subject, first=cast("Chunk | Stop | None", each))
+                again: Chunk | Stop | None = confirmed(read_again, _goes_on, subject, first=each)
+                each = again
             if not isinstance(each, Chunk):
                 return each
             yield each
