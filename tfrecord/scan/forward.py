@@ -239,8 +239,7 @@ class _Content:
             if isinstance(each, Stop):
                 _, number, offset = each
                 subject = f"{self.path} at offset {offset}"
-                again: Chunk | Stop | None = confirmed(read_again, _goes_on, subject, first=each)
-                each = again
+                each = confirmed(read_again, _goes_on, subject, first=each)  # type: ignore[arg-type]
             if not isinstance(each, Chunk):
                 return each
             yield each
