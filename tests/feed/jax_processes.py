@@ -1,4 +1,4 @@
-"""usage: jax_processes.py DATA PORT RANK. One of two processes under the real jax.distributed, on loopback."""
+"""usage: jax_processes.py DATA PORT RANK. One of two processes under jax.distributed, on loopback."""
 
 import json
 import sys

@@ -316,6 +316,22 @@ def accelerate_with_an_early_length(_):
 
 
 @program
+def accelerate_settings(_):
+    def prepare(**settings):
+        configuration = accelerate.DataLoaderConfiguration(**settings)
+        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=configuration)
+        return accelerator.prepare(tfrecord.torch.Loader(unmasked(), BATCH))
+
+    uneven = [n for batch in prepare(even_batches=False) for n in batch["n"].tolist()]
+    return uneven, outcome(lambda: len(prepare(split_batches=True)))
+
+
+@program
+def lightning_overfitting(_):
+    return fit(loader(), overfit_batches=2)
+
+
+@program
 def keras_fit(_):
     class Recording(keras.Sequential):
         def train_step(self, data):

@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import re
+import socket
 import time
 import traceback
 from datetime import timedelta
@@ -29,7 +30,9 @@ def on_ranks(size, folder, programs):
 
     def run(rank, results):
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        store = group.FileStore(str(folder / "store"), size)  # PyTorch's TCP store listens on every interface
+        own = {"master_listen_fd": listener.detach()} if rank == 0 else {}
+        listener.close()
+        store = group.TCPStore("127.0.0.1", port, size, is_master=rank == 0, **own)
         group.init_process_group(
             "gloo", rank=rank, world_size=size, store=store, timeout=timedelta(seconds=TIMEOUT)
         )
@@ -40,15 +43,28 @@ def on_ranks(size, folder, programs):
             except Exception:
                 outcomes[program.__name__] = traceback.format_exc()
             group.barrier()
+        # The rank that hosts the store ends, while the others are in the middle of a loop.
+        batches = iter(loader_maker(folder, len(programs))())
+        steps(batches, 2), group.barrier()
+        if rank:
+            host_has_ended.wait(TIMEOUT)
+            outcomes["without the store"] = len(list(batches))
         results.put((rank, outcomes))
 
     numbered.write(folder / "data", RECORDS // 2, RECORDS // 2)
     context = multiprocessing.get_context("fork")
-    results = context.Queue()
+    results, host_has_ended = context.Queue(), context.Event()
+    listener = socket.create_server(("127.0.0.1", 0))  # or PyTorch's store would listen on every interface
+    port = listener.getsockname()[1]
     ranks = [context.Process(target=run, args=(rank, results), daemon=True) for rank in range(size)]
     for process in ranks:
         process.start()
-    by_rank = dict(results.get(timeout=2 * TIMEOUT) for _ in ranks)
+    listener.close()
+    by_rank = dict([results.get(timeout=2 * TIMEOUT)])
+    ranks[0].join()
+    host_has_ended.set()
+    by_rank.update(results.get(timeout=TIMEOUT) for _ in ranks[1:])
+    assert {by_rank[rank]["without the store"] for rank in range(1, size)} == {RECORDS // 2 // size - 2}
     for process in ranks:
         process.join()
     return {name: [by_rank[rank][name] for rank in range(size)] for name in by_rank[0]}
@@ -236,10 +252,21 @@ def a_restart_on_the_same_store(rank, make):
     return seen + train(batches)
 
 
-def the_store_has_gone(_, make):
-    with mock.patch.object(board(), "_store") as store:
-        store.set.side_effect = store.check.side_effect = group.DistNetworkError("connection reset")
-        return train(make())
+def a_forked_child_leaves_the_store_alone(_, make):
+    def child():
+        with mock.patch.object(board(), "_store") as store:
+            results.put((train(make()), store.method_calls))
+
+    results = multiprocessing.get_context("fork").SimpleQueue()
+    if os.fork() == 0:
+        try:
+            child()
+        finally:
+            os._exit(0)
+    seen, calls = results.get()
+    os.wait()
+    assert not calls
+    return seen
 
 
 BOTH_RAISE = {
@@ -256,7 +283,7 @@ BOTH_RAISE = {
 
 def test_two_ranks(tmp_path, subtests):
     """One test, or each of pytest's workers would run the programs."""
-    survivors = [a_restart_on_the_same_store, the_store_has_gone]
+    survivors = [a_restart_on_the_same_store, a_forked_child_leaves_the_store_alone]
     others = [one_rank_uses_up_an_epoch, an_evaluation_on_rank_0, uses_of_the_store]
     outcomes = on_ranks(2, tmp_path, [*RIGHT, *BOTH_RAISE, *others, *survivors])
     for name in (each.__name__ for each in RIGHT + survivors):
@@ -277,6 +304,4 @@ def test_two_ranks(tmp_path, subtests):
 
 def test_three_ranks(tmp_path):
     outcomes = on_ranks(3, tmp_path, RIGHT)
-    assert {name: sorted(flat(each)) for name, each in outcomes.items()} == dict.fromkeys(
-        outcomes, list(range(RECORDS))
-    )
+    assert [name for name, each in outcomes.items() if sorted(flat(each)) != list(range(RECORDS))] == []

@@ -133,6 +133,13 @@ def check_accelerates_usual_loop_goes_as_with_a_dataloader(runs):
             assert "len(loader) * accelerator.num_processes" in early["error"]
 
 
+def check_settings_are_followed_or_refused(runs):
+    uneven, splitting = zip(*runs.results("accelerate_settings"), strict=True)
+    assert sorted(flat(uneven)) == list(range(RECORDS))
+    assert splitting[0]["result"] == 6 if runs.size == 1 else "divide batch_size" in splitting[0]["error"]
+    assert "Loader(ds[:64], ...)" in runs.outcomes[0]["lightning_overfitting"]["error"]
+
+
 def check_accelerate_resumes(runs):
     expected = by_step(runs.expected(rank, [1, 2])[1:] for rank in range(runs.size))
     for name in "loaded", "skipped":

@@ -19,8 +19,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tfrecord.base.messages import log_event
-from tfrecord.base.process import Owner
-from tfrecord.feed.ranks import Rank, count_workers, find_torch_group, find_torch_rank
+from tfrecord.feed.ranks import Rank, can_use_store, find_torch_group, find_torch_rank
 from tfrecord.order.order import digest_of
 from tfrecord.order.schedule import UNREPEATABLE_SAMPLER
 
@@ -44,7 +43,7 @@ class Board:
     """What this rank has published in one group, and its view of the next rank."""
 
     def __init__(self, distributed: ModuleType) -> None:
-        self.owner, self.rank = Owner(), distributed.get_rank()
+        self.rank = distributed.get_rank()
         self.other = (self.rank + 1) % distributed.get_world_size()
         self._store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
         self.timeout = _find_timeout(distributed.group.WORLD, self._store)
@@ -90,6 +89,7 @@ class Comparison:
         self._board, self._description, self._waits = board, description, waits
         self._key, self._began = digest_of(json.dumps(description)), time.monotonic()
         self._is_confirmed = self._is_over = False
+        self._theirs: dict[str, Any] | None = None  # the other rank's loop, at the last look
         self._due = 0  # the count of batches at which to publish next
         self._round = board.finished[self._key] + 1
         board.begun[self._key] += 1
@@ -98,19 +98,19 @@ class Comparison:
     def begin(cls, shard: Rank, description: dict[str, Any], waits: bool) -> Comparison | None:
         """None unless the shards are the ranks of a PyTorch group whose store this process may use."""
         distributed = find_torch_group()
-        if distributed is None or shard != find_torch_rank() or shard.of == 1 or count_workers():
+        if distributed is None or shard != find_torch_rank() or not can_use_store():
             return None
         if distributed.get_backend() == "fake":  # PyTorch's stand-in for ranks that do not exist
             return None
         with suppress(RuntimeError):
             group = distributed.group.WORLD
             board = _boards.get(group) or _boards.setdefault(group, Board(distributed))
-            return cls(board, description, waits) if board.owner.is_this_process else None
+            return cls(board, description, waits)
         return None
 
     @property
     def _is_open(self) -> bool:
-        return not self._is_over and self._board.owner.is_this_process
+        return not self._is_over and can_use_store()
 
     def compare(self, taken: int) -> None:
         """Touches the store only when the count of batches has doubled, and never waits."""
@@ -151,6 +151,7 @@ class Comparison:
             return
         board = self._board
         theirs, begun, finished = board.read_other(self._key)
+        self._theirs = theirs
         self._is_confirmed = begun >= board.begun[self._key] or finished >= self._round
         if begun or theirs is None or min(taken, theirs["taken"]) < FAR:
             return
@@ -163,21 +164,26 @@ class Comparison:
         board, since = self._board, time.monotonic()
         # The others may have been waiting in a collective since this loop began.
         deadline = max(self._began + 0.9 * board.timeout, since + 0.05 * board.timeout)
-        absence = (
-            f"rank {board.rank} has come to the end of its shard, but rank {board.other} has not begun that "
-            "loop. A loop that one rank runs alone, such as an evaluation, needs num_shards=1 to see every "
-            "record"
-        )
         is_logged = False
         while not self._is_confirmed:
             waited = time.monotonic() - since
             if since + waited > deadline:
-                raise ValueError(absence)
+                raise ValueError(self._describe_absence())
             if not is_logged and waited > min(QUIET_SECONDS, (deadline - since) / 2):
                 is_logged = True
-                log_event(f"waiting for up to {deadline - since:.0f} s: {absence}")
+                log_event(f"waiting for up to {deadline - since:.0f} s: {self._describe_absence()}")
             time.sleep(min(0.001 + waited / 10, 0.2))
             self._look(math.inf)
+
+    def _describe_absence(self) -> str:
+        board, theirs = self._board, self._theirs
+        if theirs and theirs["key"] not in board.furthest:
+            return self._describe_mismatch(theirs["description"])
+        return (
+            f"rank {board.rank} has come to the end of its shard, but rank {board.other} has not begun that "
+            "loop. A loop that one rank runs alone, such as an evaluation, needs num_shards=1 to see every "
+            "record"
+        )
 
     def _describe_mismatch(self, theirs: dict[str, Any]) -> str:
         ours, board = self._description, self._board

@@ -8,6 +8,7 @@ import re
 import sys
 from types import ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from tfrecord.base.process import Owner
 
@@ -112,6 +113,21 @@ def find_torch_group() -> ModuleType | None:
     return (
         distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
     )
+
+
+def can_use_store() -> bool:
+    """A forked child sees its parent's group, but would garble their one connection to the store."""
+    distributed = find_torch_group()
+    return distributed is not None and not count_workers() and distributed.group.WORLD not in _inherited
+
+
+def _note_inherited_group() -> None:
+    if distributed := find_torch_group():
+        _inherited.add(distributed.group.WORLD)
+
+
+_inherited: WeakSet[object] = WeakSet()
+os.register_at_fork(after_in_child=_note_inherited_group)
 
 
 def find_torch_rank() -> Rank | None:

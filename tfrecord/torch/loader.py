@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Literal, NoReturn
 
@@ -69,6 +70,11 @@ class Loader(loader.Loader, DataLoader):  # type: ignore[misc]
         arguments = {name: given[name] for name in loader.OPTIONS}
         if isinstance(sampler, StepSampler):  # to predict, Lightning builds a loader again around its sampler
             arguments = sampler.arguments
+        elif "batch_sampler" in from_lightning:
+            raise TypeError(
+                "a Loader cannot take a PyTorch sampler, as Lightning's overfit_batches would give it; make "
+                "one of a few records, such as Loader(ds[:64], ...), or use limit_train_batches"
+            )
         elif from_lightning:
             raise TypeError(f"Loader() got an unexpected keyword argument {next(iter(from_lightning))!r}")
         options = {name: value for name, value in arguments.items() if name != "pin_memory"}
@@ -131,13 +137,15 @@ class Loader(loader.Loader, DataLoader):  # type: ignore[misc]
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """Asking this is all that `Accelerator.prepare` does with a loader that says yes."""
-        self._tensors.prepare()
+        """Asking this is all that an Accelerator does to prepare a loader that says yes."""
+        caller = sys._getframe(1).f_locals  # noqa: SLF001
+        if hasattr(caller.get("self"), "gradient_state"):
+            self._tensors.prepare(caller["self"], caller.get("device_placement"))
         return True
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, _: bool) -> None:
-        self._tensors.prepare()
+        pass
 
     def _upgrade(self, position: tuple[int, int], resumes: bool) -> dict[str, Any]:
         """What `Loop.save` would have given for a pickle of version 0.1.0."""

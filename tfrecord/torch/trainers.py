@@ -28,33 +28,42 @@ class TensorFeed:
 
     def __init__(self, feed: Feed, pin_memory: bool) -> None:
         self._feed, self.loop, self._pin_memory = feed, feed.loop, pin_memory
-        self.has_given_sharded_len = self._is_prepared = False
+        self.has_given_sharded_len = False
+        self._gradient_state: Any = None  # an accelerator's, as is the device
+        self._device: Any = None
 
     def batches(self) -> Generator[Any, None, None]:
         batches = self.loop.batches(self._start)
-        return self._report_to_accelerate(batches) if self._is_prepared else batches
+        return batches if self._gradient_state is None else self._report_to_accelerate(batches)
 
-    def prepare(self) -> None:
-        accelerate = sys.modules.get("accelerate")
-        if self._is_prepared or not accelerate or not accelerate.state.is_initialized():
-            return
-        if self.has_given_sharded_len and accelerate.PartialState().num_processes > 1:
+    def prepare(self, accelerator: Any, moves_batches: bool | None) -> None:
+        """Takes the settings with which the accelerator would have wrapped a DataLoader."""
+        if accelerator.num_processes > 1 and accelerator.split_batches:
+            raise ValueError(
+                "a Loader's batch_size is that of one process, so it cannot follow split_batches=True; leave "
+                "that out, and divide batch_size by accelerator.num_processes"
+            )
+        if accelerator.num_processes > 1 and self.has_given_sharded_len and self._gradient_state is None:
             raise ValueError(
                 "len(loader) was taken before accelerator.prepare. It already counts one process's steps, "
                 "and a prepared scheduler steps once for each process, so a schedule made from it would "
                 "end too soon. Prepare the loader first, and then give the scheduler "
                 "len(loader) * accelerator.num_processes steps for each epoch"
             )
-        self._is_prepared = self.loop.steps_are_counted = True
-        schedule = self.loop.schedule
-        self.loop.schedule = replace(schedule, steps=replace(schedule.steps, for_gather=not self.loop.repeat))
+        moves_batches = accelerator.device_placement if moves_batches is None else moves_batches
+        self._gradient_state = accelerator.gradient_state
+        self._device = accelerator.device if moves_batches else None
+        loop, steps = self.loop, self.loop.schedule.steps
+        for_gather = accelerator.even_batches and not loop.repeat
+        loop.schedule = replace(loop.schedule, steps=replace(steps, for_gather=for_gather))
+        loop.steps_are_counted = True
 
     def convert(self, delivery: Delivery) -> Delivery:
         """On the consumer's thread, whose current stream is the one that will read a GPU's batch."""
         batch = as_tensors(delivery.batch)
-        if self._is_prepared:
-            accelerate = sys.modules["accelerate"]
-            batch = accelerate.utils.send_to_device(batch, accelerate.PartialState().device)
+        if self._device is not None:
+            batch = sys.modules["accelerate"].utils.send_to_device(batch, self._device)
+        if self._gradient_state is not None:
             self._note_end(delivery.step)
         return Delivery(mark_stand_ins(batch, find_real_rows(delivery.batch)), delivery.step)
 
@@ -72,7 +81,7 @@ class TensorFeed:
         self.remainder = count if count < self.loop.schedule.steps.size else 0
 
     def _report_to_accelerate(self, batches: Iterator[Any]) -> Generator[Any, None, None]:
-        state = sys.modules["accelerate"].state.GradientState()
+        state = self._gradient_state
         state._add_dataloader(self)  # noqa: SLF001
         try:
             yield from batches
