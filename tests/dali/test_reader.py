@@ -176,6 +176,15 @@ def test_damaged_and_excluded_records_are_left_out(tmp_path):
         list(ours.Iterator(read(max_damaged=0), FEATURES))
 
 
+def test_a_key_that_no_record_has_must_be_called_optional(tmp_path):
+    features = {"boxes": ours.VarLenFeature(ours.float32, 0.0)}
+    read = partial(reading, ours.reader, 4, path=numbered.write(tmp_path, 4), features=features)
+    with pytest.raises(tfrecord.FeatureError, match="optional="):
+        list(ours.Iterator(read(), features))
+    (batch,) = ours.Iterator(read(optional=["boxes"]), features)
+    assert batch["boxes"].shape == (4, 0)
+
+
 @pytest.mark.parametrize("given", [{}, {"shard_id": None, "num_shards": None}])
 def test_several_ranks_need_the_shard_arguments(tmp_path, monkeypatch, given):
     monkeypatch.setenv("WORLD_SIZE", "2")

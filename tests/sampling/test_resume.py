@@ -181,7 +181,7 @@ def test_a_state_from_other_data_is_refused_showing_both(ds, tmp_path):
 
 
 def test_a_state_of_a_released_split_asks_for_a_split_by_position(ds):
-    state = {**saved_after(Loader(ds.split([0.8, 0.2], by="position")[0], 4), 2), "version": 1}
+    state = {**Loader(ds.split([0.8, 0.2], by="position")[0], 4).state_dict(), "version": 1}
     with pytest.raises(ValueError, match='by="position"'):
         Loader(ds.split([0.8, 0.2])[0], 4).load_state_dict(state)
 

@@ -180,6 +180,8 @@ def fabric_epochs(_):
     fabric.launch()
     train = loader()
     batches = fabric.setup_dataloaders(train)
+    if fabric.global_rank == 0:
+        next(iter(batches))
     seen = [*map(real, batches)]
     for batch in islice(batches, 2):
         seen.append(real(batch))
@@ -341,7 +343,8 @@ def keras_fit(_):
     seen, model = [], Recording([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile(loss="mse")
     pairs = loader(transform=lambda batch, _: (batch["n"][:, None].astype("float32"), batch["n"]))
-    model.fit(pairs, epochs=3, shuffle=False, verbose=0)
+    for epochs in (2, 1):
+        model.fit(pairs, epochs=epochs, shuffle=False, verbose=0)
     return seen
 
 

@@ -81,7 +81,7 @@ def check_fabric(runs):
 
 def check_keras(runs):
     for rank, seen in enumerate(runs.results("keras_fit")):
-        assert seen in (runs.expected(rank, range(first, first + 3)) for first in (0, 1))  # 1 if Keras peeks
+        assert seen == runs.expected(rank, range(3))
 
 
 def check_lightnings_short_epochs(runs):

@@ -94,12 +94,13 @@ def reader(
     exclude: Iterable[SupportsIndex] = (),
     on_damage: OnDamage = "raise",
     max_damaged: int = 100,
+    optional: Iterable[str] = (),
     **without_effect: Any,
 ) -> dict[str, Any]:
     """Stands in for `fn.readers.tfrecord`, and takes all its arguments.
 
     The tensors are the same. The order, the shards and the end of an epoch are the `Loader`'s, as is
-    `last_batch`. `exclude`, `on_damage` and `max_damaged` are the `Dataset`'s.
+    `last_batch`. `exclude`, `on_damage`, `max_damaged` and `optional` are the `Dataset`'s.
     """
     pipe = current_pipeline("reader")
     _check(features, device, without_effect)
@@ -113,6 +114,7 @@ def reader(
         on_damage=on_damage,
         max_damaged=max_damaged,
         exclude=exclude,
+        optional=optional,
         storage_options=storage_options,
     )
     loader = Loader(

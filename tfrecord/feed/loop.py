@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 
 # They plan by `len(loader)`. Lightning, for one, would not validate after an epoch that ended a step early.
-STEP_COUNTING_LIBRARIES = ("lightning", "lightning_fabric", "pytorch_lightning", "transformers", "keras")
+STEP_COUNTERS = ("lightning", "lightning_fabric", "pytorch_lightning", "transformers", "keras")
+# What they call an epoch is only their wrapper's count of loops, which includes looks and restarts from 0.
+LOOP_COUNTERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers", "keras")
 
 
 class Delivery(NamedTuple):
@@ -293,14 +295,16 @@ class Loop:
             run.close()
 
 
-def _is_called_by_trainer() -> bool:
-    """Whether the caller's caller is one."""
-    module = sys._getframe(2).f_globals.get("__name__", "")  # noqa: SLF001
-    return module.partition(".")[0] in STEP_COUNTING_LIBRARIES
+def _is_called_from(modules: tuple[str, ...]) -> bool:
+    """Whether the caller of a `set_epoch` lies in one of these packages or modules."""
+    frame = sys._getframe(2)  # noqa: SLF001
+    if frame.f_code.co_name == "_set_sampler_epoch":  # which Lightning and Fabric share
+        frame = frame.f_back or frame
+    return f"{frame.f_globals.get('__name__')}.".startswith(tuple(f"{each}." for each in modules))
 
 
 class EpochSetter:
-    """Follows a trainer's count of epochs. Lightning and Keras give that to a loader's `sampler` only."""
+    """Follows a trainer's count of epochs. Lightning gives that to a loader's `sampler` only."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
@@ -308,7 +312,9 @@ class EpochSetter:
 
     def set_epoch(self, epoch: int) -> None:
         epoch, loop = at_least(0, "epoch", epoch), self._loop
-        loop.steps_are_counted |= _is_called_by_trainer()
+        loop.steps_are_counted |= _is_called_from(STEP_COUNTERS)
+        if _is_called_from(LOOP_COUNTERS):
+            return
         if loop.resumes:  # a trainer that starts from 0 must not undo a state that has been loaded
             start = loop.next_start
             has_ended = start.epoch > epoch and start.consumed == loop.schedule.length(start.epoch)
@@ -337,7 +343,7 @@ class Looping:
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, unless a state from within that epoch has just been loaded."""
-        self._loop.steps_are_counted |= _is_called_by_trainer()
+        self._loop.steps_are_counted |= _is_called_from(STEP_COUNTERS)
         self._loop.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
