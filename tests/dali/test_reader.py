@@ -222,7 +222,9 @@ def test_defaults_are_honoured(tmp_path):
         "d": ours.FixedLenFeature((), ours.string, ""),
         "e": ours.VarLenFeature(ours.int64, 7),
     }
-    (outputs,) = epoch(reading(ours.reader, 1, path=numbered.write(tmp_path, 1), features=features))
+    (outputs,) = epoch(
+        reading(ours.reader, 1, path=numbered.write(tmp_path, 1), features=features, optional=["e"])
+    )
     assert [sample.tolist() for (sample,) in outputs] == [[-1], [0.5, 2], list(b"hi"), [], []]
 
 
