@@ -17,28 +17,30 @@ Tensor = Any
 
 
 def as_tensors(batch: Any) -> Any:
-    return _mapped(_converted, batch)
+    return _map_leaves(_convert, batch)
 
 
 def pinned(batch: Any) -> Any:
-    return _mapped(lambda item: item.pin_memory() if hasattr(item, "pin_memory") else item, as_tensors(batch))
+    return _map_leaves(
+        lambda item: item.pin_memory() if hasattr(item, "pin_memory") else item, as_tensors(batch)
+    )
 
 
-def _mapped(function: Callable[[Any], Any], item: Any) -> Any:
+def _map_leaves(function: Callable[[Any], Any], item: Any) -> Any:
     """The same dicts, lists and tuples around other leaves."""
     if isinstance(item, MutableMapping):
         mapped = copy.copy(item)
-        mapped.update({name: _mapped(function, value) for name, value in item.items()})
+        mapped.update({name: _map_leaves(function, value) for name, value in item.items()})
         return mapped
     if not isinstance(item, list | tuple):
         return function(item)
     if set(map(type, item)) <= {str, bytes}:
         return item
-    parts = [_mapped(function, part) for part in item]
+    parts = [_map_leaves(function, part) for part in item]
     return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
 
 
-def _converted(item: Any) -> Any:
+def _convert(item: Any) -> Any:
     if isinstance(item, np.ndarray | np.generic):
         return _from_numpy(item) if item.dtype.kind in "biufc" else item
     if isinstance(item, torch.Tensor | TensorRagged):
@@ -47,7 +49,7 @@ def _converted(item: Any) -> Any:
         return TensorStrings(item)
     if isinstance(item, Ragged):
         values, bounds, shapes = item.__tfrecord__()
-        return TensorRagged(_converted(values), bounds, shapes)
+        return TensorRagged(_convert(values), bounds, shapes)
     return torch.from_dlpack(item) if hasattr(item, "__dlpack__") else item
 
 

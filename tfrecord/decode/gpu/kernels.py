@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Array, Integers
 from tfrecord.decode.gpu.layout import Chosen, DeviceTable
-from tfrecord.decode.gpu.memory import ALIGNMENT, Work, rounded
+from tfrecord.decode.gpu.memory import ALIGNMENT, Work, round_up
 from tfrecord.format.records import Records
 from tfrecord.schema.table import NONE, Column, Content, Lists, Table
 
@@ -54,7 +54,7 @@ class Decoding:
 
         self._dense = []
         for dense in table.dense:
-            stride = rounded(step_rows * dense.row_size, ALIGNMENT)
+            stride = round_up(step_rows * dense.row_size, ALIGNMENT)
             lease = work.lease((len(steps) - 1) * stride + self._counts[-1] * dense.row_size)
             self._dense.append((dense, lease, stride))
         # Each is a struct DenseOutput.
@@ -70,7 +70,7 @@ class Decoding:
         batch = buffer, row_table_address, rows, sums
         work.launch("sum_pieces", pieces * WARP_SIZE, *batch)
         work.launch("locate", rows, *batch, resident.keys, self._found, self._statuses)
-        scalars = self._reading(resident.scalars, outputs_address)
+        scalars = self._reading_arguments(resident.scalars, outputs_address)
         work.launch("read_scalars", resident.scalars.size * rows, *scalars)
         self._read_lists(resident.lists, outputs_address, lengths=lengths)
         self._report = work.receive(self._statuses, report_size)
@@ -146,14 +146,14 @@ class Decoding:
         first = step * self._step_rows
         return self._report[ROW_STATUS_SIZE * first : ROW_STATUS_SIZE * (first + self._counts[step])]
 
-    def _reading(self, chosen: Chosen, outputs: int) -> tuple[int, ...]:
+    def _reading_arguments(self, chosen: Chosen, outputs: int) -> tuple[int, ...]:
         resident = self._resident
         return resident.columns, resident.defaults, *chosen, self._rows, self._found, self._statuses, outputs
 
     def _read_lists(self, chosen: Chosen, outputs: int, lengths: int = 0, places: int = 0) -> None:
         lists = chosen.size * self._rows
         slices = max(1, min(self._largest // SLICE_SIZE, ENOUGH_WARPS // max(1, lists)))
-        arguments = *self._reading(chosen, outputs), slices, lengths, places
+        arguments = *self._reading_arguments(chosen, outputs), slices, lengths, places
         self._work.launch("read_lists", lists * slices * WARP_SIZE, *arguments)
 
 

@@ -109,19 +109,19 @@ class Work:
 
     def send_buffer(self, pinned: Buffer) -> int:
         """Copies it to scratch memory that has the spare chunk which the kernels' loads need."""
-        address = self.scratch(rounded(len(pinned), CHUNK_SIZE) + CHUNK_SIZE)
+        address = self.scratch(round_up(len(pinned), CHUNK_SIZE) + CHUNK_SIZE)
         self._copy_in(address, pinned)
         return address
 
     def send(self, arrays: Sequence[NDArray[Any]]) -> list[int]:
         """Copies arrays to scratch memory, all at once, and returns their addresses."""
-        pinned, offsets = self._packed(arrays)
+        pinned, offsets = self._pack(arrays)
         address = self.send_buffer(pinned)
         return [address + offset for offset in offsets]
 
     def send_outputs(self, arrays: Sequence[NDArray[Any]]) -> list[Array]:
         """Copies arrays to the device for the caller, all at once."""
-        pinned, offsets = self._packed(arrays)
+        pinned, offsets = self._pack(arrays)
         lease = self.lease(len(pinned))
         self._copy_in(lease.ptr, pinned)
         return [lease.array(each.dtype, each.shape, at) for each, at in zip(arrays, offsets, strict=True)]
@@ -159,13 +159,13 @@ class Work:
             self._hold(pinned)
             self._device.copy_in(self._stream, address, pinned)
 
-    def _packed(self, arrays: Sequence[NDArray[Any]]) -> tuple[Buffer, list[int]]:
-        *offsets, size = accumulate((rounded(array.nbytes, ALIGNMENT) for array in arrays), initial=0)
+    def _pack(self, arrays: Sequence[NDArray[Any]]) -> tuple[Buffer, list[int]]:
+        *offsets, size = accumulate((round_up(array.nbytes, ALIGNMENT) for array in arrays), initial=0)
         pinned = self._resources.staging(size)
         for array, offset in zip(arrays, offsets, strict=True):
             np.ndarray(array.shape, array.dtype, pinned, offset)[...] = array
         return pinned, offsets
 
 
-def rounded(size: int, unit: int) -> int:
+def round_up(size: int, unit: int) -> int:
     return size + -size % unit
