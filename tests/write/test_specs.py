@@ -266,7 +266,6 @@ def test_outputs_that_share_a_key_are_all_read_back(tmp_path, specs):
     [
         (Stack(["n", "m"], "int64"), [2, 0], "'n' and 'other' are stored under the key 'n'"),
         (Raw("uint8", ("n",)), [0, 0], "'n' and 'other' are stored under the key 'n'"),
-        (Payload(), SHARED, "'n' is not what the payload 'other' holds"),
     ],
 )
 def test_an_edit_to_one_of_them_is_not_lost_in_silence(other, value, words):

@@ -12,14 +12,18 @@ from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
 from tfrecord.schema.output import BYTES, OutputType
 from tfrecord.schema.ragged import Ragged, Strings
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.storing import NOT_STORED, Stored, Storer, as_string
+from tfrecord.schema.storing import NOT_STORED, Stored, Storer
 from tfrecord.schema.table import Assemble, Decoded, Table
 
 
 @public
 @dataclass(frozen=True, repr=False)
 class Payload(Spec):
-    """The whole payload, Example or not."""
+    """The whole payload, Example or not.
+
+    A `Writer` edits it: an output that differs from it replaces or adds its key, None removes the key, and
+    all other keys stay.
+    """
 
     output_type = BYTES
 
@@ -33,10 +37,7 @@ class Payload(Spec):
         return assemble
 
     def storer(self, name: str) -> Storer:
-        def store(value: Any, record: Stored) -> None:
-            record.payload = as_string(value)
-
-        return Storer(store)
+        return NOT_STORED  # a Writer starts from it; see write/editing.py
 
 
 @public

@@ -14,6 +14,7 @@ from tfrecord.base.arrays import Shape
 from tfrecord.format.encoding import to_array
 
 MAX_EXACT_FLOAT = 1 << 53  # a larger float64 may have been another integer once
+ANY_SHAPE = [0]  # stored under a key of a shape that no item has
 
 
 @dataclass(slots=True)
@@ -22,7 +23,6 @@ class Stored:
 
     context: dict[str, Any] = field(default_factory=dict)
     feature_lists: dict[str, list[Any]] = field(default_factory=dict)
-    payload: bytes | None = None  # the whole of it
     is_stand_in: bool = False  # set by `Mask`: the row is a filler, and is not written
 
     def set_shape_key(self, key: str, axes: Shape) -> None:
@@ -32,7 +32,7 @@ class Stored:
     def need_shape_keys(self, keys: tuple[str, ...]) -> None:
         """Reading needs them even for a list without items."""
         for key in keys:
-            self.context.setdefault(key, 0)
+            self.context.setdefault(key, ANY_SHAPE)
 
 
 # From one value to its Feature. Any other keys that reading it needs go into the record.

@@ -13,13 +13,15 @@ from tfrecord import _native
 from tfrecord.base.messages import require
 from tfrecord.decode.explain import nearest_key
 from tfrecord.format.encoding import KINDS, Encoded, FeatureColumn, Trait, encode, refusal
+from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
 from tfrecord.schema.batches import Sparse
 from tfrecord.schema.ragged import Ragged
 from tfrecord.schema.rows import Payload
 from tfrecord.schema.spec import Features, Spec, output_types
 from tfrecord.schema.stand_ins import find_real_rows
-from tfrecord.schema.storing import Stored, Storer, store_as_given
+from tfrecord.schema.storing import Stored, Storer, as_string, store_as_given
 from tfrecord.write.columns import as_columns, feature_column, is_arrow
+from tfrecord.write.editing import Editor, apply_changes
 from tfrecord.write.overlap import Overlap
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ class Encoder:
     """A call gives all its records, or raises and leaves no trace. Threads may share it."""
 
     def __init__(self, features: Features | None = None) -> None:
-        self._rule = _ByType() if features is None else _BySpec(features)
+        self._rule = _ByType() if features is None else _follow(features)
         self._known: Known = {}
         self._lock = threading.Lock()
 
@@ -53,9 +55,8 @@ class Encoder:
             if not isinstance(record, Mapping):
                 return _native.frame([_payload(record, None)])
             record = dict(record)
-        rule = self._rule
-        framed, traits = rule.encode_rows(1, [record], [], None, self._known)
-        return self._accept(partial(rule.encode_rows, 1, [record], [], None), rule) if traits else framed
+        framed, traits = self._rule.encode_record(record, self._known)
+        return self._accept(partial(self._rule.encode_record, record), self._rule) if traits else framed
 
     def batch(self, batch: Any) -> Buffer:
         rule, real = self._rule, find_real_rows(batch)
@@ -65,6 +66,9 @@ class Encoder:
         if not isinstance(batch, Mapping):
             batch, rule = self._open_table(batch)
         columns = as_columns(batch)
+        if isinstance(rule, _ByEdit) and columns:  # None removes a key, also as a whole column
+            nothing = Sparse([None] * next(iter(columns.values())).length)
+            columns = {name: columns.get(name, nothing) for name in batch}
         if real is not None:
             columns = {name: Sparse(list(compress(each.rows(), real))) for name, each in columns.items()}
         return self._accept(partial(rule.encode_columns, columns), rule)
@@ -82,6 +86,8 @@ class Encoder:
 
         table, rule = as_table(batch), self._rule
         if not isinstance(rule, _BySpec) and (sources := find_spec_sources(table.schema)):
+            if len(sources) < table.num_columns:  # a payload with no keys to add to becomes a key itself
+                sources = {name: each for name, each in sources.items() if not _is_opaque(each, table[name])}
             rule = _follow_schema(tuple((name, sources.get(name)) for name in table.column_names))
         return dict(zip(table.column_names, table.columns, strict=True)), rule
 
@@ -122,6 +128,9 @@ class _ByType:
     """Stores each value as its type suggests."""
 
     spec_keys: Collection[str] = ()  # a spec has checked their values
+
+    def encode_record(self, record: dict[str, Any], known: Known) -> Encoded:
+        return encode(1, [record], None, (), known)
 
     def encode_rows(
         self,
@@ -167,12 +176,7 @@ class _BySpec(_ByType):
 
     def __init__(self, features: Features, by_type: Collection[str] = ()) -> None:
         """The outputs named in `by_type` need no spec."""
-        self._storers: dict[str, Storer] = {}
-        for name in output_types(features):
-            try:
-                self._storers[name] = features[name].storer(name)
-            except ValueError as error:
-                raise refusal(error, name, None) from None
+        self._storers = {name: self._make_storer(name, spec) for name, spec in features.items()}
         self._overlap = Overlap(features, self._storers)
         self.spec_keys = self._overlap.keys
         for name in by_type:
@@ -183,6 +187,11 @@ class _BySpec(_ByType):
                 raise refusal(ValueError(problem), name, None)
             self._storers[name] = store_as_given(name)
 
+    def encode_record(self, record: dict[str, Any], known: Known, row: int | None = None) -> Encoded:
+        stored = self._store(record, row)
+        encoded = encode(1, [stored.context], [stored.feature_lists], (), known, row)
+        return encoded._replace(framed=b"") if stored.is_stand_in else encoded
+
     def encode_rows(
         self,
         rows: int,
@@ -191,23 +200,23 @@ class _BySpec(_ByType):
         first_row: int | None,
         known: Known,
     ) -> Encoded:
-        if self._overlap.has_payload and len(records) > 1:
-            numbered = enumerate(records, first_row or 0)
-            return _join([self.encode_rows(1, [record], [], row, known) for row, record in numbered])
         stored = [
             self._store(record, None if first_row is None else first_row + row)
             for row, record in enumerate(records)
         ]
-        if stored and stored[0].payload is not None:
-            encoded = Encoded(_native.frame([stored[0].payload]), [])
-        else:
-            halves = [each.context for each in stored], [each.feature_lists for each in stored]
-            encoded = encode(rows, *halves, columns, known, first_row)
+        halves = [each.context for each in stored], [each.feature_lists for each in stored]
+        encoded = encode(rows, *halves, columns, known, first_row)
         if any(each.is_stand_in for each in stored):
             _, framed = _native.deal(encoded.framed, rows)  # one record to each share
             kept = compress(framed, [not each.is_stand_in for each in stored])
             return encoded._replace(framed=b"".join(kept))
         return encoded
+
+    def _make_storer(self, name: str, spec: Spec) -> Storer:
+        try:
+            return spec.storer(name)
+        except ValueError as error:
+            raise refusal(error, name, None) from None
 
     def _feature_columns(self, name: str, column: Sparse) -> list[FeatureColumn] | None:
         if name not in self._storers or name in self._overlap.names:
@@ -244,6 +253,81 @@ class _BySpec(_ByType):
         return ValueError(f"the Writer's features have no spec for it; {cure}")
 
 
+class _ByEdit(_BySpec):
+    """Has a `Payload` spec. A record that gives one is that payload, edited by its other outputs."""
+
+    def __init__(self, features: Features, by_type: Collection[str] = ()) -> None:
+        super().__init__(features, by_type)
+        self._payload_names = [name for name, spec in features.items() if isinstance(spec, Payload)]
+        self._editor = Editor(self._storers, self._overlap)
+
+    def encode_record(self, record: dict[str, Any], known: Known, row: int | None = None) -> Encoded:
+        return self.encode_rows(1, [record], [], row, known)
+
+    def encode_rows(
+        self,
+        rows: int,
+        records: list[dict[str, Any]],
+        columns: list[FeatureColumn],
+        first_row: int | None,
+        known: Known,
+    ) -> Encoded:
+        numbers = [None if first_row is None else first_row + row for row in range(len(records))]
+        payloads = list(map(self._find_payload, records, numbers))
+        held = self._editor.read([each or b"" for each in payloads], set().union(*records))
+        return _join(list(map(partial(self._edit, known), records, payloads, held, numbers)))
+
+    def _edit(
+        self,
+        known: Known,
+        record: dict[str, Any],
+        payload: bytes | None,
+        held: dict[str, Any],
+        row: int | None,
+    ) -> Encoded:
+        outputs = {name: value for name, value in record.items() if name not in self._payload_names}
+        if payload is None:
+            return super().encode_record(outputs, known, row)
+        for name in outputs.keys() - self._storers.keys():
+            raise refusal(self._unknown(name), name, row)
+        stored, removed = self._editor.find_changes(outputs, held, row)
+        framed, traits = encode(1, [stored.context], [stored.feature_lists], (), known, row)
+        if (patch := bytes(framed)[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]) or removed:
+            try:
+                payload = apply_changes(payload, removed, patch)
+            except ValueError as error:
+                raise refusal(error, self._payload_names[0], row) from None
+        return Encoded(b"" if stored.is_stand_in else _native.frame([payload]), traits)
+
+    def _find_payload(self, record: dict[str, Any], row: int | None) -> bytes | None:
+        payload = None
+        for name in self._payload_names:
+            try:
+                own = payload if record.get(name) is None else as_string(record[name])
+                if payload not in (None, own):
+                    raise ValueError("the record has another payload too; give only one of them")
+            except (TypeError, ValueError) as error:
+                raise refusal(error, name, row) from None
+            payload = own
+        return payload
+
+    def _make_storer(self, name: str, spec: Spec) -> Storer:
+        """A spec that cannot store, such as `Hash`, may still go along while its value stays the same."""
+        try:
+            return spec.storer(name)
+        except ValueError:
+            return Storer(lambda value, record: spec.storer(name).record(value, record))
+
+    def _feature_columns(self, name: str, column: Sparse) -> None:
+        return None
+
+
+def _follow(features: Features, by_type: Collection[str] = ()) -> _BySpec:
+    output_types(features)  # which says what is wrong with them
+    has_payload = any(isinstance(spec, Payload) for spec in features.values())
+    return (_ByEdit if has_payload else _BySpec)(features, by_type)
+
+
 @lru_cache(4)
 def _follow_schema(sources: tuple[tuple[str, bytes | None], ...]) -> _BySpec:
     """Takes each column's name, and the source of its spec if it has one."""
@@ -255,9 +339,16 @@ def _follow_schema(sources: tuple[tuple[str, bytes | None], ...]) -> _BySpec:
             features |= {} if source is None else {name: parse_spec(source)}
         except ValueError as error:
             raise refusal(error, name, None) from None
-    if len(features) < len(sources):  # a whole payload has no room for another column, so it becomes a key
-        features = {name: spec for name, spec in features.items() if spec != Payload()}
-    return _BySpec(features, by_type=[name for name, _ in sources if name not in features])
+    return _follow(features, by_type=[name for name, _ in sources if name not in features])
+
+
+def _is_opaque(source: bytes, column: Any) -> bool:
+    """Whether an Arrow column has payloads that are no Examples."""
+    from tfrecord.inspection.payloads import parse
+
+    if source != repr(Payload()).encode():
+        return False
+    return any(parse(payload) is None for payload in column.drop_null()[:1].to_pylist())
 
 
 def _join(parts: list[Encoded]) -> Encoded:
