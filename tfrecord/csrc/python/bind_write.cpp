@@ -44,14 +44,16 @@ class Stager {
       staged.all = {kBytesList, encoder_.strings.size(), ranges.rows()};
       for (size_t i = 0; i < ranges.rows(); ++i) encoder_.strings.push_back(ranges.of(buffer.data(), i));
     }
-    staged.all = noted(key, staged.all, -1);
+    note(key, staged.all, -1);
     encoder_.add_column(std::move(staged));
   }
 
   void add_context(size_t row, nb::dict context) {
     for_each_value(context, [&](nb::handle key, nb::handle value) {
       const std::string_view name = key_of(key, row);
-      encoder_.add_feature(row, name, noted(key, feature_of(key, value, row), static_cast<i64>(row)));
+      Feature feature = feature_of(key, value, row);
+      note(key, feature, static_cast<i64>(row));
+      encoder_.add_feature(row, name, feature);
     });
   }
 
@@ -93,7 +95,7 @@ class Stager {
   }
 
   // Reports the feature's traits if any is new. Integers become floats if the key is known to hold floats.
-  Feature noted(nb::handle key, Feature feature, i64 row) {
+  void note(nb::handle key, Feature& feature, i64 row) {
     PyObject* const stored = PyDict_GetItem(known_.ptr(), key.ptr());
     const long known = stored ? PyLong_AsLong(stored) : 0;
     if (feature.kind == kInt64List && known & 1 << kFloatList) feature = reader_.as_floats(feature);
@@ -101,7 +103,6 @@ class Stager {
     if (traits & ~known && reported_.emplace(key.ptr(), traits).second) {
       found.append(nb::make_tuple(key, traits, row));
     }
-    return feature;
   }
 
   Encoder& encoder_;

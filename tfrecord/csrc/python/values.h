@@ -151,7 +151,7 @@ class ValueReader {
       case 'l': case 'q': return append_integers<i64>(data);
       case 'L': case 'Q': return append_unsigned(data);
       case 'f': return append<float>(data, encoder_.floats, [](float value) { return value; });
-      case 'd': return append<double>(data, encoder_.floats, [this](double value) { return narrowed(value); });
+      case 'd': return append_doubles(data);
       default: return kNoKind;
     }
     // clang-format on
@@ -177,11 +177,24 @@ class ValueReader {
     return bits < 0 ? kNoKind : kInt64List;
   }
 
+  // Only a tiny or a large value can round too far. The high half of its bits tells, and that vectorizes.
+  Kind append_doubles(Span data) {
+    constexpr u32 kTiny = (1023 - 149) << 20, kLarge = (1023 + 24) << 20;  // 2**-149 and 2**24
+    u32 has_extreme = 0;
+    append<u64>(data, encoder_.floats, [&has_extreme](u64 bits) {
+      const u32 size = (static_cast<u32>(bits >> 32) & 0x7fffffff) | (static_cast<u32>(bits) != 0);
+      has_extreme |= (size - 1 < kTiny) | (size >= kLarge);
+      return static_cast<float>(load<double>(reinterpret_cast<const u8*>(&bits)));
+    });
+    for (const u8* p = data.begin; has_extreme && p != data.end; p += sizeof(double))
+      narrowed(load<double>(p));
+    return kFloatList;
+  }
+
   float narrowed(double value) {
     static_assert(std::numeric_limits<float>::is_iec559, "a value that is too large must become infinite");
     const float narrow = static_cast<float>(value);
-    // Without branches, so that a loop over an array stays quick.
-    traits |= kRounded * ((std::fabs(narrow - value) >= 1) | ((narrow == 0) & (value != 0)));
+    if (std::fabs(narrow - value) >= 1 || (narrow == 0 && value != 0)) traits |= kRounded;
     return narrow;
   }
 
