@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Integers, Shape, offsets_of
+from tfrecord.format.encoding import widen_bfloat16
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Ragged
 
@@ -57,7 +58,7 @@ def _numbers(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> p
     if values.dtype.kind == "c":
         mask = None if absent is None else pa.array(absent)
         return pa.StructArray.from_arrays([values.real, values.imag], ["real", "imag"], mask=mask)
-    return pa.array(values, mask=absent)
+    return pa.array(widen_bfloat16(values), mask=absent)
 
 
 def _nested(array: pa.Array, shape: Shape, axes: Integers) -> pa.Array:

@@ -21,19 +21,21 @@ struct Listing {
 };
 
 constexpr Listing kListings[] = {
-    {1, 5, kFixed32, 4, 1},                              // float32
-    {2, 6, kFixed64, 8, 1},                              // float64
-    {3, 7, kVarint, 4, 1},                               // int32
-    {4, 7, kVarint, 1, 1},                               // uint8
-    {5, 7, kVarint, 2, 1},                               // int16
-    {6, 7, kVarint, 1, 1},                               // int8
-    {8, 9, kFixed32, 4, 2},                              // complex64
-    {9, 10, kVarint, 8, 1},                              // int64
-    {kBool, 11, kVarint, 1, 1}, {17, 7, kVarint, 2, 1},  // uint16
-    {18, 12, kFixed64, 8, 2},                            // complex128
-    {19, 13, kVarint, 2, 1},                             // float16, as its bits
-    {22, 16, kVarint, 4, 1},                             // uint32
-    {23, 17, kVarint, 8, 1},                             // uint64
+    {1, 5, kFixed32, 4, 1},      // float32
+    {2, 6, kFixed64, 8, 1},      // float64
+    {3, 7, kVarint, 4, 1},       // int32
+    {4, 7, kVarint, 1, 1},       // uint8
+    {5, 7, kVarint, 2, 1},       // int16
+    {6, 7, kVarint, 1, 1},       // int8
+    {8, 9, kFixed32, 4, 2},      // complex64
+    {9, 10, kVarint, 8, 1},      // int64
+    {kBool, 11, kVarint, 1, 1},  // bool
+    {14, 13, kVarint, 2, 1},     // bfloat16, as its bits
+    {17, 7, kVarint, 2, 1},      // uint16
+    {18, 12, kFixed64, 8, 2},    // complex128
+    {19, 13, kVarint, 2, 1},     // float16, as its bits
+    {22, 16, kVarint, 4, 1},     // uint32
+    {23, 17, kVarint, 8, 1},     // uint64
 };
 
 // Of a field that for_each_field has already checked.

@@ -72,7 +72,7 @@ def encode(
         traits = [
             (key, own, None if first_row is None or row < 0 else first_row + row) for key, own, row in traits
         ]
-    return Encoded(framed, traits)
+    return tuple.__new__(Encoded, (framed, traits))  # its own constructor takes 5% of a small write
 
 
 def refusal(error: Exception, key: object, row: int | None) -> Exception:
@@ -87,7 +87,22 @@ def to_array(value: Any) -> NDArray[Any]:
         raise ValueError(
             "it has masked values; fill them, as with value.filled(0), or write None for the key"
         )
-    return np.asarray(value)
+    try:
+        return np.asarray(value)
+    except TypeError:
+        if not str(getattr(value, "dtype", "")).endswith("bfloat16"):
+            raise
+        return np.asarray(value.float())  # PyTorch gives numpy no bfloat16, and float32 holds each exactly
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """To numpy it is no float, but an opaque type."""
+    return dtype.kind == "V" and dtype.name == "bfloat16"
+
+
+def widen_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
+    """For those that lack the type, such as Arrow and DALI. No value changes."""
+    return array.astype(np.float32) if is_bfloat16(array.dtype) else array
 
 
 def _has_masked(value: Any) -> bool:
@@ -145,7 +160,7 @@ def _plain(value: object) -> object:
 def _flatten(value: Any, leaves: list[Any]) -> Shape:
     """Appends the numeric arrays and the single values that are in `value`, and returns its shape."""
     if hasattr(value, "__array__") and not isinstance(value, str | bytes):
-        array = to_array(value)
+        array = widen_bfloat16(to_array(value))
         if array.dtype.kind in "biuf":
             leaves.append(array)
             return array.shape

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrecord import _native
 from tfrecord.base.arrays import Array, Shape
+from tfrecord.format.encoding import widen_bfloat16
 from tfrecord.format.example import message_type
+from tfrecord.schema.arguments import as_dtype
 from tfrecord.schema.tensor import TENSOR_DTYPES
 
 MAX_GROWTH = 16  # a TensorProto may repeat its last value, and so claim far more than it stores
@@ -66,6 +69,8 @@ def opens_event_file(payload: bytes) -> bool:
 
 
 def has_numpy_dtype(tensor_dtype: str) -> bool:
+    if tensor_dtype == "bfloat16":
+        return find_spec("ml_dtypes") is not None
     return tensor_dtype.startswith(("bool", "int", "uint", "float", "complex"))
 
 
@@ -79,9 +84,9 @@ def as_tensor(value: bytes) -> StoredTensor | None:
         return None
     if not has_numpy_dtype(dtype := TENSOR_DTYPES[number]):
         return StoredTensor(dtype, shape, None)
-    sizes = counts * np.dtype(dtype).itemsize
+    sizes = counts * as_dtype(dtype).itemsize
     if sizes[0] > MAX_GROWTH * len(value):
         return StoredTensor(dtype, shape, None)
     values = np.empty(sizes[0], np.uint8)
     fits = _native.tensor_values(*string, number, values, sizes) < 0
-    return StoredTensor(dtype, shape, values.view(dtype)) if fits else None
+    return StoredTensor(dtype, shape, widen_bfloat16(values.view(dtype))) if fits else None

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tfrecord.base.arrays import Array, Shape
+from tfrecord.base.messages import require
+from tfrecord.format.encoding import is_bfloat16, widen_bfloat16
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
 from tfrecord.schema.table import DTYPES
 
@@ -18,11 +20,20 @@ from tfrecord.schema.table import DTYPES
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     if dtype is None:  # which numpy would take for float64
         raise TypeError("a dtype is needed, such as 'int64' or 'float32'")
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        require("ml_dtypes", "bfloat16", "the dtype bfloat16")  # which teaches numpy the name
     return np.dtype(dtype)
 
 
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """numpy's letter for it, with bfloat16 among the floats."""
+    return "f" if is_bfloat16(dtype) else dtype.kind
+
+
 def as_number_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    if (dtype := as_dtype(dtype)) not in DTYPES:
+    if is_bfloat16(dtype := as_dtype(dtype)):
+        raise TypeError("a float_list holds float32, so read it as that; bfloat16 is for Raw and Tensor")
+    if dtype not in DTYPES:
         raise TypeError(f"{dtype} is not a bool, integer or float dtype; for byte strings use Bytes or Raw")
     return dtype
 
@@ -44,12 +55,12 @@ def as_plain(default: Any) -> Any:
 
 def as_filler(name: str, value: Any, dtype: DTypeLike) -> Array:
     """A default or a fill in this dtype. A float may round, but no number may change otherwise."""
-    given = np.asarray(value)
+    given = widen_bfloat16(np.asarray(value))
     if given.dtype.kind not in ("biufc" if np.dtype(dtype).kind == "c" else "biuf"):
         raise TypeError(f"the {name} {value!r} is not a number of type {np.dtype(dtype)}")
     with np.errstate(invalid="ignore", over="ignore"):
         cast = given.astype(dtype)
-    if cast.dtype.kind in "fc":
+    if kind_of(cast.dtype) in "fc":
         fits = np.array_equal(np.isfinite(cast), np.isfinite(given))
     else:
         fits = cast.tolist() == given.tolist()

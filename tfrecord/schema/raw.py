@@ -16,7 +16,7 @@ from tfrecord.base.buffers import Buffer
 from tfrecord.base.public import public
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
 from tfrecord.inflate.deflate import WINDOW_BITS
-from tfrecord.schema.arguments import as_dtype, as_shape
+from tfrecord.schema.arguments import as_dtype, as_shape, kind_of
 from tfrecord.schema.batches import ragged_of, shaped, shapes_of
 from tfrecord.schema.feature import DEFAULT_PLACE, Compiled, Items, Site, StringSpec, stored_key
 from tfrecord.schema.numbers import VarLen
@@ -45,7 +45,7 @@ class Raw(StringSpec):
 
     def __post_init__(self) -> None:
         dtype = as_dtype(self.dtype)
-        if dtype.kind not in "biufc" or not dtype.isnative:
+        if kind_of(dtype) not in "biufc" or not dtype.isnative:
             raise TypeError(f"Raw needs a little-endian numeric dtype, not {dtype}")
         if self.compression not in (None, "zlib"):
             raise ValueError(f"compression must be None or 'zlib', not {self.compression!r}")

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Shape
-from tfrecord.format.encoding import to_array
+from tfrecord.format.encoding import is_bfloat16, to_array, widen_bfloat16
+from tfrecord.schema.arguments import kind_of
 
 MAX_EXACT_FLOAT = 1 << 53  # a larger float64 may have been another integer once
 ANY_SHAPE = [0]  # stored under a key of a shape that no item has
@@ -62,18 +63,19 @@ def as_numbers(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     given = to_array(value)
     if given.dtype == dtype:
         return given
+    given = as_numbers(value, np.dtype(np.float32)) if is_bfloat16(dtype) else widen_bfloat16(given)
     if isinstance(value, bytearray | memoryview):  # or each byte would become a number
         raise TypeError(f"it must hold {dtype} numbers, not {type(value).__name__}")
     if given.dtype.kind == "O":
         given = np.asarray(value := given.tolist())
-    if dtype.kind != "b" and given.dtype.kind in "fO" and _has_huge_integers(value, given):
+    if dtype.kind not in "bV" and given.dtype.kind in "fO" and _has_huge_integers(value, given):
         return _from_integers(np.array(value, object), dtype)
     if given.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
         kinds = sorted({type(item).__name__ for item in np.array(value, object, ndmin=1).flat})
         raise TypeError(f"it must hold {dtype} numbers, not {' and '.join(kinds) or given.dtype}")
     with np.errstate(invalid="ignore", over="ignore"):
         cast = given.astype(dtype)
-    if dtype.kind in "fc":
+    if kind_of(dtype) in "fc":
         changed = np.isfinite(given) & ~np.isfinite(cast)
         if given.dtype.kind in "iu" and cast.real.dtype == np.float64:
             changed |= cast.real.astype(np.longdouble) != given.astype(np.longdouble)

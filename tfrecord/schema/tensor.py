@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from tfrecord import _native
 from tfrecord.base.arrays import Integers, Shape, first_true, offsets_of
 from tfrecord.base.public import public
-from tfrecord.schema.arguments import as_dtype, as_shape
+from tfrecord.schema.arguments import as_dtype, as_shape, kind_of
 from tfrecord.schema.batches import shaped, shapes_of
 from tfrecord.schema.feature import Compiled, Items, Site, StringSpec
 from tfrecord.schema.output import OutputType
@@ -42,7 +42,7 @@ class Tensor(StringSpec):
 
     def __post_init__(self) -> None:
         dtype = as_dtype(self.dtype)
-        if dtype.kind not in "biufc" or dtype.name not in _NUMBERS or not dtype.isnative:
+        if kind_of(dtype) not in "biufc" or dtype.name not in _NUMBERS or not dtype.isnative:
             raise TypeError(
                 f"Tensor needs a bool, integer, float or complex dtype of TensorFlow's, not {dtype}"
             )

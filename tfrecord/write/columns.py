@@ -11,6 +11,7 @@ import numpy as np
 
 from tfrecord.base.arrays import Integers
 from tfrecord.format.encoding import FeatureColumn, plain_numbers, refusal, to_array
+from tfrecord.schema.arguments import kind_of
 from tfrecord.schema.batches import Sparse
 from tfrecord.schema.ragged import Ragged, Strings
 
@@ -56,9 +57,9 @@ def _column(values: Any) -> Sparse:
         from tfrecord.arrow.importing import from_arrow
 
         return from_arrow(values)
-    if not hasattr(values, "__array__") or (array := np.asarray(values)).ndim == 0:
+    if not hasattr(values, "__array__") or (array := to_array(values)).ndim == 0:
         raise TypeError(f"a column is a list or an array with a row for each record, not {values!r:.40}")
-    return Sparse(array if array.dtype.kind in "biufc" else list(array))
+    return Sparse(array if kind_of(array.dtype) in "biufc" else list(array))
 
 
 def feature_column(key: str, column: Sparse) -> FeatureColumn | None:
