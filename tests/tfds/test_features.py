@@ -69,7 +69,7 @@ def test_lists_of_a_fixed_length_are_axes():
 def test_what_cannot_be_interpreted_is_read_as_stored():
     ds = tfds.load(REAL / "custom", "train")
     assert ds.features == {
-        "brain_float": BytesList(),
+        "brain_float": Raw("bfloat16", ()),
         "doubled": VarLen("int64"),
         "two_open_axes": VarLen("int64"),
         "z/note": BytesList(),
@@ -83,7 +83,7 @@ def test_what_cannot_be_interpreted_is_read_as_stored():
 def test_a_feature_that_can_be_neither_interpreted_nor_found_is_refused(copy):
     folder = copy("custom")
     files.write(folder / "custom-train.tfrecord-00000-of-00001", [example(zz=strings(b"a"))])
-    with pytest.raises(ValueError, match=r"'brain_float' cannot be interpreted \(its dtype is bfloat16\)"):
+    with pytest.raises(ValueError, match=r"'doubled' cannot be interpreted \(its class is .*Doubled\)"):
         tfds.load(folder, "train")
 
 

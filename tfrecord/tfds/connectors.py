@@ -15,9 +15,10 @@ from tfrecord.storage import Storage, is_url
 
 FILE_NAME = "features.json"
 ENCODED = "encoded"  # in the place of a dtype: an image or a sound file
+BINARY = "Bytes that need not be UTF-8."  # describes a string, since TFDS has no such dtype
 MAX_NUMBERED_CLASSES = 1 << 20  # in all the features of a folder
+PACKAGE = "tensorflow_datasets.core.features."
 
-_PACKAGE = "tensorflow_datasets.core.features."
 _CONTENTS = "features_dict sequence tensor class_label image video audio bounding_box text translation"
 
 
@@ -30,6 +31,7 @@ class Leaf:
 
     path: tuple[str, ...] = ()
     sequences: Shape = ()  # the lengths of those around it, from the outermost in
+    steps: tuple[str, ...] | None = None  # the path of the outermost of those, which others may share
     connector: str = ""
     dtype: str = ""  # empty for a connector that we do not know
     shape: Shape = ()
@@ -42,10 +44,17 @@ class Leaf:
     def name(self) -> str:
         return "/".join(self.path)
 
+    @property
+    def labels_file(self) -> str:
+        return "-".join(key.replace("/", ".") for key in self.path) + ".labels.txt"
+
 
 def read_leaves(folder: str, storage: Storage) -> list[Leaf]:
-    leaves = read_json(path_in(folder, FILE_NAME), storage, lambda root: list(_leaves(root, Leaf())))
-    return sorted(leaves, key=lambda leaf: leaf.name)
+    return read_json(path_in(folder, FILE_NAME), storage, list_leaves)
+
+
+def list_leaves(tree: Mapping[str, Any]) -> list[Leaf]:
+    return sorted(_leaves(tree, Leaf()), key=lambda leaf: leaf.name)
 
 
 def read_class_names(
@@ -54,7 +63,7 @@ def read_class_names(
     """With `numbered`, classes without stored names are called by their numbers, as in TFDS."""
     found, room = {}, MAX_NUMBERED_CLASSES if numbered else 0
     for leaf in (leaf for leaf in leaves if leaf.classes is not None):
-        path = path_in(folder, "-".join(key.replace("/", ".") for key in leaf.path) + ".labels.txt")
+        path = path_in(folder, leaf.labels_file)
         try:
             with storage.open(path) as file:
                 lines = decode_text(file.read(0, file.size), path).split("\n")
@@ -76,10 +85,10 @@ def read_class_names(
 
 
 def _leaves(node: Mapping[str, Any], place: Leaf) -> Iterator[Leaf]:
-    connector, content, is_proto = _unwrapped(node)
+    connector, content, is_proto = unwrap(node)
     leaf = replace(place, connector=connector)
     # A class from elsewhere may store anything, whichever of TFDS's own it derives from.
-    match connector.rpartition(".")[2] if _PACKAGE in connector else None:
+    match connector.rpartition(".")[2] if PACKAGE in connector else None:
         case "FeaturesDict":
             for key, member in (content.get("features", {}) if is_proto else content).items():
                 key.encode()  # which raises for what no record can have as a key
@@ -111,6 +120,8 @@ def _leaves(node: Mapping[str, Any], place: Leaf) -> Iterator[Leaf]:
             )
         case "Audio" if field(content, "lazy_decode"):
             yield replace(leaf, dtype=ENCODED)
+        case "Tensor" if node.get("description") == BINARY:
+            yield replace(leaf, dtype=ENCODED, shape=_shape(content))
         case "Tensor" | "Scalar" | "Audio":
             yield replace(
                 leaf,
@@ -123,7 +134,7 @@ def _leaves(node: Mapping[str, Any], place: Leaf) -> Iterator[Leaf]:
             yield leaf
 
 
-def _unwrapped(node: Mapping[str, Any]) -> tuple[str, Any, bool]:
+def unwrap(node: Mapping[str, Any]) -> tuple[str, Any, bool]:
     """A connector's class, its content, and whether that has the layout of TFDS's protobuf messages.
 
     The file is such a message today. Older ones have a `type` and a `content`, in either layout.
@@ -144,7 +155,9 @@ def _unwrapped(node: Mapping[str, Any]) -> tuple[str, Any, bool]:
 
 
 def _in_sequence(leaf: Leaf, length: int) -> Leaf:
-    return replace(leaf, sequences=(*leaf.sequences, length))
+    return replace(
+        leaf, sequences=(*leaf.sequences, length), steps=leaf.steps if leaf.sequences else leaf.path
+    )
 
 
 def _shape(content: Mapping[str, Any]) -> Shape:

@@ -31,7 +31,7 @@ from tfrecord.tfds.translation import specs_of
 if TYPE_CHECKING:
     from tfrecord.storage import Path
 
-_VERSION = re.compile(r"\d+\.\d+\.\d+")
+VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
 class Folder:
@@ -91,7 +91,7 @@ def _find(path: str, storage: Storage, may_have_configs: bool = True) -> tuple[s
     if is_web(path):
         raise _not_found("An HTTP folder cannot be listed, so name a version's, as in NAME/1.0.0", path)
     entries = _entries(path, storage)
-    if versions := [folder for folder in entries.folders if _VERSION.fullmatch(name_of(folder))]:
+    if versions := [folder for folder in entries.folders if VERSION.fullmatch(name_of(folder))]:
         return _find(max(versions, key=lambda each: list(map(int, name_of(each).split(".")))), storage, False)
     if may_have_configs and len(entries.folders) == 1 and not entries.files:
         return _find(entries.folders[0], storage, False)

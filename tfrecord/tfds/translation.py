@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrecord.base.arrays import Shape
 from tfrecord.base.messages import printable
+from tfrecord.format.encoding import is_bfloat16
 from tfrecord.inspection.sample import Sample
 from tfrecord.inspection.suggestions import Style, suggest
 from tfrecord.schema.feature import FeatureSpec, StringSpec
@@ -39,7 +40,7 @@ def specs_of(leaves: list[Leaf], folder: str, take_sample: Callable[[], Sample])
     stored: dict[str, Spec] | None = None
     for leaf in leaves:
         try:
-            specs[leaf.name] = _spec_of(leaf)
+            specs[leaf.name] = spec_of(leaf)
         except ValueError as reason:
             if stored is None:
                 stored = suggest(sample := take_sample(), Style.LISTS).specs
@@ -60,7 +61,7 @@ def _count_implied_values(leaf: Leaf) -> int:
     return math.prod(max(axis, 1) for axis in axes) if leaf.optional or leaf.dtype == "string" else 0
 
 
-def _spec_of(leaf: Leaf) -> Spec:
+def spec_of(leaf: Leaf) -> Spec:
     """A `ValueError` says why there is none."""
     if not leaf.dtype:
         raise ValueError(f"its class is {leaf.connector}")
@@ -68,8 +69,8 @@ def _spec_of(leaf: Leaf) -> Spec:
         raise ValueError(f"it has more than {MAX_RANK} axes")
     if leaf.encoding not in ("none", *_COMPRESSIONS):
         raise ValueError(f"its encoding is {leaf.encoding}")
-    complex_numbers = () if leaf.encoding == "none" else ("complex64", "complex128")
-    if leaf.dtype not in (*_NUMBERS, *complex_numbers, "string", ENCODED):
+    only_as_bytes = () if leaf.encoding == "none" else ("bfloat16", "complex64", "complex128")
+    if leaf.dtype not in (*_NUMBERS, *only_as_bytes, "string", ENCODED):
         raise ValueError(f"its dtype is {leaf.dtype}")
     if leaf.encoding == "none" and leaf.dtype in _NUMBERS:
         return _numbers(leaf)
@@ -141,6 +142,8 @@ def _refuse_two_open_axes(shape: Shape) -> None:
 def _absent_value(leaf: Leaf) -> Any:
     """What TFDS gives for an optional feature that is absent: the least value of its dtype."""
     dtype: np.dtype[Any] = np.dtype(leaf.dtype)
+    if is_bfloat16(dtype):
+        raise ValueError("it is an optional bfloat16")
     if dtype.kind == "b":
         return False
     return np.iinfo(dtype).min if dtype.kind in "iu" else float(np.finfo(dtype).min)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrecord import _native
-from tfrecord.format.encoding import refusal
+from tfrecord.format.encoding import refusal, to_array
 from tfrecord.format.example import message_type
 from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.format.records import Records
@@ -114,11 +114,10 @@ def apply_changes(payload: bytes, removed: set[Place], patch: bytes) -> bytes:
         half = example.context.feature if section == CONTEXT else example.feature_lists.feature_list
         if key in half:
             del half[key]
-    if not patch and example == example.FromString(payload):
-        return payload
     example.MergeFromString(patch)
-    edited: bytes = example.SerializeToString(deterministic=True)
-    return edited
+    return (
+        payload if example == example.FromString(payload) else example.SerializeToString(deterministic=True)
+    )
 
 
 def _without_blanks(record: Stored) -> dict[Place, Any]:
@@ -133,10 +132,8 @@ def _is_same(value: Any, held: Any) -> bool:
         return isinstance(value, str) and value == held
     if isinstance(value, bytes):
         return bool(held.dtype == np.uint8 and held.ndim == 1 and value == held.tobytes())
-    if isinstance(value, np.ma.MaskedArray):
-        return False
     try:
-        given = np.asarray(value)
+        given = to_array(value)
     except (TypeError, ValueError):
         return False
     return bool(given.dtype == held.dtype and given.shape == held.shape and given.tobytes() == held.tobytes())

@@ -322,7 +322,7 @@ def plain(value, path):
     if isinstance(value, tf.data.Dataset | list):
         return [plain(step, path) for step in value]
     if isinstance(value, dict):
-        taken = 1 if path[0] in value else 2  # a key may have a slash in it
+        taken = 2 if "/".join(path[:2]) in value else 1  # a key may have a slash in it
         return plain(value["/".join(path[:taken])], path[taken:])
     if isinstance(value, tf.RaggedTensor):
         return plain(value.to_list(), path)
