@@ -126,7 +126,9 @@ def copy_ranges(
 def describe(payload: Buffer | _Array, section: int) -> dict[bytes, list[tuple[int, list[bytes]]]]:
     """For each key that can be read, the kind and the runs of its feature, or of each of its steps."""
 
-def survey(buffer: _Array, starts: _Array, sizes: _Array, section: int, kept_kinds: int) -> list[Any]:
+def survey(
+    buffer: _Array, starts: _Array, sizes: _Array, section: int, kept_kinds: int, only: list[bytes] | None
+) -> list[Any]:
     """See decode/survey.py."""
 
 def count_keys(buffer: _Array, starts: _Array, sizes: _Array, section: int, counts: _Array) -> None:
