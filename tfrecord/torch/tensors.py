@@ -11,6 +11,8 @@ import numpy as np
 import torch
 
 from tfrecord.base.arrays import Array, Integers, Shape
+from tfrecord.format.encoding import is_bfloat16
+from tfrecord.schema.arguments import kind_of
 from tfrecord.schema.ragged import Ragged, Rows, Strings
 
 Tensor = Any
@@ -42,7 +44,7 @@ def _map_leaves(function: Callable[[Any], Any], item: Any) -> Any:
 
 def _convert(item: Any) -> Any:
     if isinstance(item, np.ndarray | np.generic):
-        return _from_numpy(item) if item.dtype.kind in "biufc" else item
+        return _from_numpy(item) if kind_of(item.dtype) in "biufc" else item
     if isinstance(item, torch.Tensor | TensorRagged):
         return item
     if isinstance(item, Strings):
@@ -58,6 +60,8 @@ def _from_numpy(array: Array) -> Tensor:
     flags, dtype = array.flags, array.dtype
     if not (flags.writeable and flags.aligned and dtype.isnative) or min(array.strides, default=0) < 0:
         array = np.array(array, dtype.newbyteorder("="), order="C")
+    if is_bfloat16(dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
