@@ -15,6 +15,7 @@ from tfrecord.dali.gpu import GpuNodes
 from tfrecord.dali.samples import Samples
 from tfrecord.decode.decoder import Batch
 from tfrecord.feed.feed import Feed
+from tfrecord.format.encoding import is_bfloat16, widen_bfloat16
 from tfrecord.loader import Loader
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.spec import Spec, output_types
@@ -116,12 +117,17 @@ class PipelineInput:
         """A node, or lists of them as the output has lists. `path` says which item of each list is meant."""
         if len(path) < len(output.lists):
             return [self.nodes(name, output, (*path, item)) for item in range(output.lists[len(path)] or 0)]
+        is_widened = is_bfloat16(output.dtype)  # DALI has no such type, and float32 holds each value
         if self._gpu and name in self.feed.decoder.device_outputs:
+            if is_widened:
+                raise ValueError(
+                    f"DALI takes the bfloat16 of {name!r} as float32; give the loader host=[{name!r}]"
+                )
             return self._gpu.node(lambda: self._batch_for((name, path))[name])
         sample_size = output.row_size or self._record_size / math.prod(filter(None, output.lists))
         is_shared = sample_size * (self.feed.batch_size if self.whole_batch else 1) >= MIN_SHARED_BYTES
         lists = Samples(dali().tensors, self._is_copied_at_once)
-        is_one_array = output.item == "numbers" and not path
+        is_one_array = output.item == "numbers" and not path and not is_widened
         arrange = lists.for_copying if is_one_array and not is_shared else lists.for_sharing
 
         def samples() -> Any:
@@ -130,6 +136,8 @@ class PipelineInput:
                 rows = [row[item] for row in rows]
             if output.item == "text":  # DALI has no strings
                 rows = [np.frombuffer(text.encode(), np.uint8) for text in rows]
+            if is_widened:
+                rows = widen_bfloat16(rows) if output.is_dense else list(map(widen_bfloat16, rows))
             return arrange(rows[None] if self.whole_batch else rows)
 
         # An operator for each output, since DALI then skips the unused ones, and without a warning.
