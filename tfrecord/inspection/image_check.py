@@ -10,7 +10,7 @@ from tfrecord.base.messages import some_of
 from tfrecord.base.workers import in_order, stop_if_cancelled
 from tfrecord.decode.explain import KINDS
 from tfrecord.errors import Damage
-from tfrecord.inspection.image_faults import check_pillow, image_fault
+from tfrecord.inspection.image_faults import check_pillow, image_fault, is_turned
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.findings import with_unit
 from tfrecord.scan.forward import Record, read_forward
@@ -32,12 +32,14 @@ class ImageCheck:
         self.codec = detect_codec(file.read)
         self.records, self.met_damage = 0, False
         self.bad: list[Damage] = []
+        self.turned: list[tuple[str, int, int]] = []  # the path, number and offset of intact records
         self.found_keys: set[str] = set()
 
     def run(self) -> None:
         check_pillow()
         for bad in in_order(self._bad_among, self._tasks(), self._options.threads):
             self.bad += (with_unit(damage, self.codec) for damage in bad)
+        self.turned.sort()  # the threads add them in any order
 
     def _tasks(self) -> Iterator[list[Record]]:
         task: list[Record] = []
@@ -59,10 +61,11 @@ class ImageCheck:
         return [
             Damage(self._file.path, "bad_image", record.offset, record.end, record.number, f"{fault}. {CURE}")
             for record in records
-            if (fault := self._fault(record.payload))
+            if (fault := self._fault(record))
         ]
 
-    def _fault(self, payload: memoryview) -> str | None:
+    def _fault(self, record: Record) -> str | None:
+        payload, has_turned = record.payload, False
         if self._options.examples and not _is_example(payload):
             return None  # the scan reports it
         stored = _native.describe(payload, FEATURE_LISTS) | _native.describe(payload, CONTEXT)
@@ -80,6 +83,9 @@ class ImageCheck:
                 stop_if_cancelled()
                 if fault := image_fault(string):
                     return f"{key!r} {fault}" if len(strings) == 1 else f"string {number} of {key!r} {fault}"
+                has_turned = has_turned or is_turned(string)
+        if has_turned:
+            self.turned.append((self._file.path, record.number, record.offset))
         return None
 
 

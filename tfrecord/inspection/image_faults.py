@@ -10,7 +10,7 @@ import re
 import struct
 import zlib
 
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from tfrecord.inspection.payloads import image_format
 from tfrecord.scan.findings import HEAD_SIZE, look_alike
@@ -58,6 +58,18 @@ def image_fault(encoded: bytes) -> str | None:
         raise  # which says nothing of the image
     except Exception as error:  # Pillow's decoders raise many types
         return f"is a {name or 'PNM'} that does not decode: {error}"
+
+
+def is_turned(encoded: bytes) -> bool:
+    """Whether DALI's decoder would rotate or mirror it by its EXIF tag. Only the header is read."""
+    try:
+        image = Image.open(io.BytesIO(encoded), formats=("JPEG", "PNG", "TIFF", "WEBP"))
+        if (tags := getattr(image, "tag_v2", None)) is None:
+            tags = Image.Exif()  # `getexif` would also follow XMP, which DALI does not
+            tags.load(image.info.get("exif", b""))
+        return tags.get(ExifTags.Base.Orientation) in range(2, 9)
+    except Exception:  # of many types; whether it decodes is for `image_fault` to say
+        return False
 
 
 def _fault_of(encoded: bytes) -> str | None:
