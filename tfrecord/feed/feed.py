@@ -56,14 +56,21 @@ class Feed:
         self._threads, self._depth = threads, depth
         self._idle: PerProcess[Reader] = PerProcess()  # the last epoch's, which keeps its maps
         self._sampler_scatters: bool | None = None
-        has_mask = any(isinstance(spec, Mask) for spec in (view.features or {}).values())
-        self._wants_stand_ins = has_mask or loop.schedule.steps.last_batch != "partial"
-        self._suspects = Suspects(view, self._wants_stand_ins)
+        self.has_mask = any(isinstance(spec, Mask) for spec in (view.features or {}).values())
+        self.is_trimmed = False  # an adapter takes the stand-ins out again
         self.stats = Stats()
 
     @property
     def batch_size(self) -> int:
         return self.loop.schedule.steps.batch_size
+
+    @property
+    def _wants_stand_ins(self) -> bool:
+        return self.has_mask or self.is_trimmed or self.loop.schedule.steps.last_batch != "partial"
+
+    @property
+    def _suspects(self) -> Suspects:
+        return Suspects(self.view, self._wants_stand_ins)
 
     def start(self, position: Position, convert: Callable[[Any], Any] | None = None) -> Run:
         """The batches from this position on. It leaves the loop where it is.

@@ -41,6 +41,19 @@ class Run(Protocol):
 StartRun = Callable[[Position], Run]
 
 
+class Queue(Protocol):
+    """Another library's batches that a loop has handed over, and that the consumer has not taken yet."""
+
+    def find_position(self) -> Position | None:
+        """The consumer's, or None if that is the loop's own. It raises if it cannot tell."""
+
+    def begins(self, epoch: int) -> bool:
+        """Whether the consumer's next batches are already this epoch's first."""
+
+    def check_empty(self) -> None:
+        """Raises if batches would come out after a seek that do not belong there."""
+
+
 @dataclass
 class EpochCount:
     next: int = 0  # the epoch that the next loop takes
@@ -76,6 +89,7 @@ class Loop:
         self.resumes = False  # a state has been loaded, and no more than a look has been taken since
         self.knows_epoch = False  # from a loop, `set_epoch` or a state
         self.steps_are_counted = False  # by a trainer, so a training epoch must not skip one
+        self.queue: Queue | None = None  # set by the caller of `batches`, for that loop
         self._count = None if data_name else EpochCount()
         self._start: Position | None = None  # of the next loop, unless that takes an epoch from the count
         self._position: Position | None = None  # after the last batch, unless its loop ended with the epoch
@@ -104,11 +118,15 @@ class Loop:
     def set_epoch(self, epoch: int) -> None:
         """Keeps the position of a state that has just been loaded, if it lies in this epoch."""
         epoch = at_least(0, "epoch", epoch)
+        if self.queue and self.queue.begins(epoch):
+            return
         if not (self.resumes and epoch == self.next_start.epoch):
             self.seek(Position(epoch), resumes=False)
 
     def seek(self, position: Position, resumes: bool = True) -> None:
         """The next batch is the one at this position, also for a loop that is under way."""
+        if self.queue:
+            self.queue.check_empty()
         self._leave()
         self._data_name, self._count = None, EpochCount(position.epoch)
         self._start, self._position = position, None
@@ -116,6 +134,7 @@ class Loop:
 
     def state(self) -> dict[str, Any]:
         position = self.position  # first, since that may settle the shard
+        position = (self.queue and self.queue.find_position()) or position
         return self.schedule.state(position)
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -157,6 +176,7 @@ class Loop:
             raise ValueError("this Loader is closed")
         self._leave()
         self._ticket = ticket = object()
+        self.queue = None
         return self._batches(ticket, start_run, ahead)
 
     def take_shard(self, seek_mesh: bool = False) -> ShardChoice:
