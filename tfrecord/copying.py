@@ -1,6 +1,6 @@
 """Copies records to new files: reshards, shuffles, compresses, or leaves some out.
 
-The sources are scanned before they are copied. Damage and wrong ids are then known before anything is
+The sources are checked before they are copied. Damage and wrong ids are then known before anything is
 written, and so is the number of records, without which equal shards could not keep their order.
 """
 
@@ -10,15 +10,16 @@ import errno
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, SupportsIndex
+from functools import partial
+from itertools import compress
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 
 import numpy as np
 
 from tfrecord.base.arguments import OnDamage, at_least, skips
-from tfrecord.base.arrays import Integers, are_among, as_ids, distinct
+from tfrecord.base.arrays import Integers, are_among, as_chosen, as_ids, distinct
 from tfrecord.base.messages import log_event, plural, printable, warn
 from tfrecord.base.progress import Progress
 from tfrecord.base.urls import as_path
@@ -27,26 +28,32 @@ from tfrecord.scan.forward import Chunk, changed, read_scanned
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.shards.jobs import Job, OnProgress
 from tfrecord.shards.paths import look_up_each
-from tfrecord.storage import Storage, StorageOptions, is_url
-from tfrecord.survey import Outcome, Report, Survey, is_record, join_reports, report_scan
-from tfrecord.write.output import ShardedOutput, choose_codec, refuse_older_set, shard_paths
-from tfrecord.write.shuffle import shuffle_chunks
+from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage.scratch import Scratch
+from tfrecord.survey import Outcome, Report, Survey, is_record, join_reports, report_damage, report_scan
+from tfrecord.write.output import ShardedOutput, choose_codec
+from tfrecord.write.sets import CutByCount, CutBySize, find_shards, plan_paths, refuse_older_set, shard_paths
+from tfrecord.write.shuffle import Order, RandomOrder, arrange
+from tfrecord.write.spread import Joined, Spread
 
 if TYPE_CHECKING:
+    from tfrecord.dataset import Dataset
     from tfrecord.shards.paths import Paths
     from tfrecord.storage import Path
 
 
 def copy(
-    source: Paths,
+    source: Paths | Dataset,
     to: Path,
     *,
     shards: int | None = None,
+    shard_bytes: int | None = None,
     shuffle: bool = False,
     seed: int = 0,
     compression: Literal["gzip", "zlib"] | None = None,
     exclude: Iterable[SupportsIndex] = (),
     on_damage: OnDamage = "raise",
+    scheduler: str | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Report:
     """Copies the payloads unchanged to new files, which appear whole or not at all. It never overwrites.
@@ -54,17 +61,26 @@ def copy(
     The report's `path` opens the copy, `records` counts what was written, and `damage` is what was skipped.
 
     Args:
-        source: any form of paths that a `Dataset` takes.
+        source: any form of paths that a `Dataset` takes. Or a `Dataset`, such as a selection, a split or a
+            mix without weights, whose records are copied in its order, but for those that it leaves out.
         shards: write `to-00000-of-0000N` and so on, whose record counts differ by at most one.
+        shard_bytes: begin a new shard before one would pass so many uncompressed bytes.
         shuffle: put the records in a uniformly random order, which `seed` and the records decide.
         compression: that of the copy. By default it is gzip if the name ends in .gz, and otherwise none.
-        exclude: ids to leave out, as a `Dataset` of the same paths counts them.
+        exclude: ids to leave out, as the `Dataset`, or one of the same paths, counts them.
         on_damage: "raise" before anything is written, or "skip" to copy the intact records.
+        scheduler: the address of a Dask scheduler, whose workers then do the work. The result is the same.
+        storage_options: passed to fsspec for URLs. A `Dataset` is read with its own.
     """
+    from tfrecord.dataset import Dataset  # late, since the command has no use for it
+
     skip, seed = skips(on_damage), at_least(0, "seed", seed)
     if seed and not shuffle:
         raise ValueError("seed is that of a shuffle, so add shuffle=True")
-    plan = Copy(Survey(source, storage_options), as_path(to), shards, compression, exclude)
+    target = Target(as_path(to), Storage(storage_options), shards, shard_bytes, compression, scheduler)
+    if isinstance(source, Dataset):
+        return _copy_dataset(source, target, seed if shuffle else None, exclude, skip)
+    plan = Copy(Survey(source, storage_options, scheduler=scheduler), target, exclude)
     faults = []
     for outcome in plan.scan():
         if outcome.error or not skip:
@@ -72,29 +88,122 @@ def copy(
         faults.append(outcome)
         for damage in outcome.report.damage:
             log_event(f"skipping {damage}")
-    plan.write(seed if shuffle else None)
-    return replace(join_reports([plan.name], faults), records=plan.records, compression=plan.codec)
+    name = plan.write(seed if shuffle else None)
+    return replace(join_reports([name], faults), records=plan.records, compression=target.codec)
 
 
-class Copy:
-    """The steps of a copy, between which a caller decides whether damage stops it."""
+def _copy_dataset(
+    ds: Dataset, target: Target, seed: int | None, exclude: Iterable[SupportsIndex], skip: bool
+) -> Report:
+    from tfrecord.write.selection import Selected
+
+    view = ds.__tfrecord__()
+    if view.has_weights:
+        raise ValueError("a copy has each record once, and would lose this mix's weights; mix without them")
+    selected = Selected(view, as_chosen("exclude", exclude, len(view)), skip)
+    selected.check(target.scheduler)
+    source = Joined(selected.runs)
+    name = target.write(source, selected.order if seed is None else RandomOrder(seed))
+    return report_damage(name, source.records, target.codec, selected.damage)
+
+
+class Target:
+    """The files of a copy. A name that will not do is refused at once, before the sources are read."""
 
     def __init__(
         self,
-        survey: Survey,
-        target: str,
+        name: str,
+        storage: Storage,
         shards: int | None = None,
+        shard_bytes: int | None = None,
         compression: str | None = None,
-        exclude: Iterable[SupportsIndex] = (),
+        scheduler: str | None = None,
     ) -> None:
-        self._survey, self._storage = survey, survey.manifest.storage
+        self.codec, self.scheduler = choose_codec(name, compression), scheduler
+        self._name, self._storage, self._shard_bytes = name, storage, shard_bytes
+        self._is_set = shards is not None or shard_bytes is not None
+        self._paths = plan_paths(name, shards, shard_bytes)
+        self.first_path = shard_paths(name, 1)[0] if shard_bytes else self._paths[0]
+        self._check()
+
+    def write(self, source: Joined, order: Order | None) -> str:
+        """Gives the path that opens the copy."""
+        cutter = (
+            CutBySize(self._shard_bytes)
+            if self._shard_bytes
+            else CutByCount(source.records, len(self._paths))
+        )
+        if source.records < cutter.shards:
+            records = plural(source.records, "record")
+            warn(f"{self._name_set(cutter.shards)} gets {records}, so it has an empty file")
+        if self.scheduler is None:
+            self._write_here(source, order, cutter)
+        else:
+            self._write_on_cluster(source, order, cutter, self.scheduler)
+        return self._name_set(cutter.shards)
+
+    def _write_here(self, source: Joined, order: Order | None, cutter: CutByCount | CutBySize) -> None:
+        chunks, size = source.read(), source.max_size
+        if order:
+            chunks = arrange(_show_progress(chunks, "reading", size), source.records, size, order, self._name)
+        with ShardedOutput(
+            self._paths, self._storage, self.codec, overwrite=False, shard_bytes=self._shard_bytes
+        ) as output:
+            for chunk in _show_progress(chunks, "writing", size):
+                for shard, first, end in cutter.cut(chunk.bounds):
+                    for piece in chunk.part(first, end).pieces:
+                        output.write_to(shard, piece)
+
+    def _write_on_cluster(
+        self, source: Joined, order: Order | None, cutter: CutByCount | CutBySize, scheduler: str
+    ) -> None:
+        scratch = Scratch(self._storage, self._name)
+        try:
+            scratch.begin()
+            Spread(scratch, scheduler).write(source, order, cutter, self.codec)
+            paths = shard_paths(self._name, cutter.shards) if self._is_set else self._paths
+            scratch.hand_over(paths, overwrite=False).publish(partial(refuse_older_set, paths, self._storage))
+        finally:
+            scratch.remove()
+
+    def _name_set(self, shards: int) -> str:
+        return f"{self._name}@{shards}" if self._is_set else self._name
+
+    def _check(self) -> None:
+        name, store = self._name, self._storage.at(self._name)
+        if name in ("", "-"):
+            raise ValueError("a copy needs the name of a file, and is not written to standard output")
+        if name.endswith("/") or store.is_folder(name):
+            example = shlex.quote(os.path.join(name, "train"))
+            raise ValueError(printable(f"{name} is a folder; name the files in it, as in {example}"))
+        if sharded := re.fullmatch(r"(.+)@(\d{1,7})(?!\d)([^/]*)", name):
+            stem = shlex.quote(sharded[1] + sharded[3])
+            raise ValueError(printable(f"for shards, give the name {stem} and ask for {sharded[2]} shards"))
+        if self._shard_bytes:
+            taken = find_shards(name, self._storage)
+        else:
+            taken = list(compress(self._paths, look_up_each(store.exists, self._paths)))
+        if taken:
+            raise FileExistsError(
+                errno.EEXIST, "It exists, and a copy never overwrites; choose another name", taken[0]
+            )
+        refuse_older_set(self._paths, self._storage)
+
+
+class Copy:
+    """The steps of a copy of files, between which a caller decides whether damage stops it."""
+
+    def __init__(self, survey: Survey, target: Target, exclude: Iterable[SupportsIndex] = ()) -> None:
+        self._survey, self._target, self._storage = survey, target, survey.manifest.storage
         survey.manifest.require_one_set()
         if "-" in survey.manifest.files:
             raise ValueError("a copy reads its sources twice, so standard input cannot be one")
-        self.name = target if shards is None else f"{target}@{shards}"
-        self.codec = choose_codec(target, compression)
-        self._paths = [target] if shards is None else shard_paths(target, at_least(1, "shards", shards))
-        self._check_target(target)
+        if source := survey.manifest.would_find(target.first_path):
+            raise ValueError(
+                printable(
+                    f"{source} would take the copy too, and so give each record twice; write it elsewhere"
+                )
+            )
         self._excluded = _as_sorted_ids(exclude)
         self._sources: list[Source] = []
 
@@ -120,43 +229,10 @@ class Copy:
                     continue
             yield outcome
 
-    def write(self, seed: int | None = None) -> None:
-        """With a seed, in a random order."""
+    def write(self, seed: int | None = None) -> str:
+        """With a seed, in a random order. Gives the path that opens the copy."""
         self._check_excluded()
-        storage, paths, records = self._storage, self._paths, self.records
-        if records < len(paths):
-            warn(f"{self.name} gets {plural(records, 'record')}, so it has an empty file")
-        size = sum(source.max_size for source in self._sources)
-        folder = tempfile.gettempdir() if is_url(paths[0]) else os.path.dirname(paths[0]) or "."
-        chunks: Iterable[Chunk] = (chunk for source in self._sources for chunk in source.read(storage))
-        with ShardedOutput(paths, storage, self.codec, overwrite=False) as output:
-            if seed is not None:
-                chunks = _show_progress(chunks, "reading", size)
-                chunks = shuffle_chunks(chunks, records, size, np.random.SeedSequence(seed), folder)
-            _write_in_order(_show_progress(chunks, "writing", size), records, len(paths), output)
-
-    def _check_target(self, target: str) -> None:
-        store = self._storage.at(target)
-        if target in ("", "-"):
-            raise ValueError("a copy needs the name of a file, and is not written to standard output")
-        if target.endswith("/") or store.is_folder(target):
-            example = shlex.quote(os.path.join(target, "train"))
-            raise ValueError(printable(f"{target} is a folder; name the files in it, as in {example}"))
-        if sharded := re.fullmatch(r"(.+)@(\d{1,7})(?!\d)([^/]*)", target):
-            name = shlex.quote(sharded[1] + sharded[3])
-            raise ValueError(printable(f"for shards, give the name {name} and ask for {sharded[2]} shards"))
-        for path, exists in zip(self._paths, look_up_each(store.exists, self._paths), strict=True):
-            if exists:
-                raise FileExistsError(
-                    errno.EEXIST, "It exists, and a copy never overwrites; choose another name", path
-                )
-        refuse_older_set(self._paths, self._storage)
-        if source := self._survey.manifest.would_find(self._paths[0]):
-            raise ValueError(
-                printable(
-                    f"{source} would take the copy too, and so give each record twice; write it elsewhere"
-                )
-            )
+        return self._target.write(Joined(self._sources), None if seed is None else RandomOrder(seed))
 
     def _check_excluded(self) -> None:
         if len(self._excluded) == 0:
@@ -175,6 +251,7 @@ class Copy:
 @dataclass(frozen=True)
 class Source:
     path: str
+    storage: Storage
     stamp: int
     scan: Scan
     excluded: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # record numbers, sorted
@@ -193,8 +270,8 @@ class Source:
         """That of the intact records, excluded or not."""
         return self.scan.data_size - sum(damage.end - damage.offset for damage in self.scan.damage)
 
-    def read(self, storage: Storage) -> Iterator[Chunk]:
-        with storage.open(self.path) as file:
+    def read(self) -> Iterator[Chunk]:
+        with self.storage.open(self.path) as file:
             if file.stamp != self.stamp:
                 raise changed(self.path)
             for chunk in read_scanned(file, self.scan):
@@ -215,7 +292,9 @@ class ScanSource(Job[Outcome]):
         options = ScanOptions(verify=True, keep_offsets=False, threads=threads, on_progress=on_progress)
         with self.storage.open(path) as file:
             scan = scan_file(file, options)
-        return Outcome(report_scan(path, scan), product=Source(path, file.stamp, scan))
+        no_offsets: Any = b""  # a memoryview would not pickle
+        scan = replace(scan, boundaries=no_offsets, crcs=no_offsets)
+        return Outcome(report_scan(path, scan), product=Source(path, self.storage, file.stamp, scan))
 
 
 def _as_sorted_ids(exclude: Iterable[SupportsIndex]) -> Integers:
@@ -223,21 +302,6 @@ def _as_sorted_ids(exclude: Iterable[SupportsIndex]) -> Integers:
     if any(isinstance(each, int | np.integer) and each < 0 for each in ids):
         raise ValueError("the ids to exclude count from 0, and cannot be negative")
     return distinct(as_ids(ids, 1 << 62))
-
-
-def _write_in_order(chunks: Iterable[Chunk], records: int, shards: int, output: ShardedOutput) -> None:
-    """The first shards get one record more than the others, where the number does not divide."""
-    shard, room = -1, 0
-    for chunk in chunks:
-        first = 0
-        while first < chunk.count:
-            if not room:
-                shard += 1
-                room = records // shards + (shard < records % shards)
-            count = min(room, chunk.count - first)
-            for piece in chunk.part(first, first + count).pieces:
-                output.write_to(shard, piece)
-            first, room = first + count, room - count
 
 
 def _show_progress(chunks: Iterable[Chunk], label: str, size: int) -> Iterator[Chunk]:

@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from tfrecord import compat
-from tfrecord.base.arguments import at_least
 from tfrecord.base.messages import warn
 from tfrecord.base.urls import as_path
 from tfrecord.schema.spec import Features
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.write.encoder import Encoder
-from tfrecord.write.output import ShardedOutput, choose_codec, shard_paths
+from tfrecord.write.output import ShardedOutput, choose_codec
+from tfrecord.write.sets import plan_paths
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
@@ -35,6 +35,8 @@ class Writer:
         compression: "gzip" or "zlib". By default there is none, unless the name ends in `.gz`.
         features: output names and their specs. Each value is then stored so that its spec reads it back.
         shards: deals the records out in turn to so many files, which `path@shards` reads.
+        shard_bytes: begins a new shard before one would pass so many uncompressed bytes. The names end
+            in `-of-N`, as with `shards`.
         storage_options: passed to fsspec for URLs.
     """
 
@@ -45,13 +47,14 @@ class Writer:
         *,
         features: Features | None = None,
         shards: int | None = None,
+        shard_bytes: int | None = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
         path = as_path(path)
         codec = choose_codec(path, compression)
-        paths = [path] if shards is None else shard_paths(path, at_least(1, "shards", shards))
+        paths = plan_paths(path, shards, shard_bytes)
         self._encoder = Encoder(features)
-        self._output = ShardedOutput(paths, Storage(storage_options), codec)
+        self._output = ShardedOutput(paths, Storage(storage_options), codec, shard_bytes=shard_bytes)
         weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
 
     def write(self, record: Buffer | Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 import gzip
 import os
+import random
 import shutil
 import signal
 import sys
@@ -13,8 +14,10 @@ from tests.support import files, wire
 from tests.support.commands import python, spawned
 from tests.test_limits import PEAK, footer_of_zeros
 from tfrecord import copying
+from tfrecord.cli.arguments import parser
 from tfrecord.scan import forward
 from tfrecord.write import shuffle
+from tfrecord.write.sets import shard_paths
 
 PAYLOADS = [b"%d " % number * (number % 7) ** 2 + b"%d" % number for number in range(23)]
 AT = files.boundaries(PAYLOADS)
@@ -136,7 +139,15 @@ def test_python_copies_what_the_command_copies(cli, caplog):
 
 @pytest.mark.parametrize(
     "options",
-    [{"seed": 1}, {"shards": 0}, {"compression": "zstd"}, {"exclude": [-1]}, {"on_damage": "ignore"}],
+    [
+        {"seed": 1},
+        {"shards": 0},
+        {"shard_bytes": 0},
+        {"shard_bytes": 9, "shards": 2},
+        {"compression": "zstd"},
+        {"exclude": [-1]},
+        {"on_damage": "ignore"},
+    ],
 )
 def test_python_refuses_bad_arguments(options):
     with pytest.raises(ValueError, match=next(iter(options))):
@@ -230,3 +241,91 @@ def test_no_record_has_to_fit_in_memory():
     """
     assert int(python(code).split()[-1]) < size >> 10
     assert sorted(tfrecord.build_index("out", verify=True).sizes - 16) == sorted([*map(len, PAYLOADS), size])
+
+
+def shards_of(path):
+    stem, count = path.split("@")
+    return [Path(each).read_bytes() for each in shard_paths(stem, int(count))]
+
+
+@pytest.mark.parametrize("read_size", [50, 1 << 20])
+@pytest.mark.parametrize("limit", [1, AT[3], AT[3] + 1, 200, 10**30])
+def test_a_shard_is_filled_until_the_next_record_would_not_fit(monkeypatch, read_size, limit):
+    read_at_a_time(monkeypatch, read_size)
+    expected = [b""]
+    for record in map(files.frame, PAYLOADS):
+        if expected[-1] and len(expected[-1] + record) > limit:
+            expected.append(b"")
+        expected[-1] += record
+    report = tfrecord.copy("set", "out/train", shard_bytes=limit)
+    assert (shards_of(report.path), len(os.listdir("out"))) == (expected, len(expected))
+    with pytest.raises(FileExistsError, match="never overwrites"):
+        tfrecord.copy("set", "out/train", shard_bytes=77)
+    with tfrecord.Writer("written", "gzip", shard_bytes=limit) as writer:
+        writer.write_batch(PAYLOADS)
+    assert list(map(gzip.decompress, shards_of(f"written@{len(expected)}"))) == expected
+
+
+def test_sizes_as_people_type_them(capsys):
+    def parse(text):
+        return parser().parse_args(["copy", "set", "-o", "out", f"--shard-bytes={text}"]).shard_bytes
+
+    assert {parse(text) for text in ("256M", "256MiB", "256 mib", "256Mi", "0.25G", "268435456")} == {1 << 28}
+    assert [parse(text) for text in ("256MB", "1.5kB", "7B")] == [256_000_000, 1500, 7]
+    for text in ("0", "-1", "M", "1e9", "256X", "1,5G"):
+        with pytest.raises(SystemExit):
+            parse(text)
+        assert "is not a size" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("memory", [shuffle.MAX_IN_MEMORY, 0])
+def test_a_dataset_is_copied_as_it_iterates(monkeypatch, memory):
+    monkeypatch.setattr(shuffle, "MAX_IN_MEMORY", memory)
+    monkeypatch.setattr(shuffle, "BUCKETS", 3)
+    tfrecord.build_index("set/a")
+    files.flip("set/a", AT[4] + 12)
+    Path("listed.idx").write_text("".join(f"{AT[n]} {AT[n + 1] - AT[n]}\n" for n in (7, 2, 5)))
+    ds = tfrecord.Dataset("set", exclude=[2, 12], on_damage="skip")
+    listed = tfrecord.Dataset("set/a", index="listed.idx")
+    parts = [ds, ds[::-1], ds.select([22, 4, 0, 22, 12, 11]), *ds.split([0.5, 0.5]), listed]
+    for number, part in enumerate([*parts, tfrecord.mix([ds[15:], listed, ds])]):
+        report = tfrecord.copy(part, f"out/{number}", shards=2)
+        assert (read(report.path), report.records) == (list(part), len(list(part)))
+        assert sorted(read(tfrecord.copy(part, f"out/mixed{number}", shuffle=True).path)) == sorted(part)
+    assert [each.record for each in report.damage] == [4]
+    assert read(tfrecord.copy(ds[::-1], "fewer", exclude=[0, 1]).path) == list(ds[20::-1])
+    tfrecord.copy("set", "of-paths", shuffle=True, exclude=[2, 4, 12])
+    assert read("of-paths") == read("out/mixed0")
+
+
+@pytest.mark.parametrize("path", ["set/a", "set/c"])
+def test_only_damage_in_the_selection_stops_its_copy(path):
+    files.write(
+        "set/c", PAYLOADS[:10], lambda data: gzip.compress(data[: AT[4]], 0) + gzip.compress(data[AT[4] :], 0)
+    )
+    ds = tfrecord.Dataset(path, {"absent": tfrecord.Fixed("int64")})
+    status = os.stat(path)
+    files.flip(path, Path(path).read_bytes().index(PAYLOADS[6]))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(tfrecord.DamageError, match=path):
+        tfrecord.copy(ds, "out")
+    assert os.listdir() == ["set"]
+    assert read(tfrecord.copy(ds[:4], "start").path) == PAYLOADS[:4]
+    report = tfrecord.copy(ds, "out", on_damage="skip")
+    assert (read("out"), report.ok, ds.damage) == (list(tfrecord.Dataset(path, on_damage="skip")), False, [])
+
+
+def test_a_mix_with_weights_is_refused():
+    with pytest.raises(ValueError, match="weights"):
+        tfrecord.copy(tfrecord.mix([tfrecord.Dataset("set")] * 2, [1, 3]), "out")
+
+
+def test_a_reordered_selection_inflates_its_files_twice(monkeypatch, inflated):
+    monkeypatch.setattr(shuffle, "MAX_IN_MEMORY", 100_000)
+    payloads = [b"%1000d" % number for number in range(5000)]
+    ds = tfrecord.Dataset(files.write("large", payloads, gzip.compress))
+    ids = random.Random(0).sample(range(5000), 5000)
+    inflated.clear()
+    tfrecord.copy(ds.select(ids), "out")
+    assert sum(inflated) == 2 * os.path.getsize("out")
+    assert read("out") == [payloads[each] for each in ids]

@@ -17,7 +17,8 @@ import tfrecord
 from tests.support.commands import python, spawned
 from tests.support.files import framed
 from tfrecord.storage import Storage
-from tfrecord.write.output import ShardedOutput, shard_paths
+from tfrecord.write.output import ShardedOutput
+from tfrecord.write.sets import shard_paths
 
 EXPAND = {"none": bytes, "gzip": gzip.decompress, "zlib": zlib.decompress}
 
@@ -222,3 +223,41 @@ def test_ctrl_c_while_the_older_shards_are_removed(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write(tmp_path, [b"new"] * 3)
     assert list(contents(tmp_path).values()) == [framed([b"new"])] * 3
+
+
+def write_by_size(folder, payloads):
+    writer = tfrecord.Writer(folder / "a", shard_bytes=300_000)
+    for payload in payloads:
+        writer.write(payload.ljust(140_000))
+    return writer
+
+
+def test_shards_by_size_appear_together_or_not_at_all(tmp_path):
+    for word in (b"old", b"new"):
+        write_by_size(tmp_path, [word] * 5).close()
+        assert [each[:3] for each in tfrecord.Dataset(f"{tmp_path}/a@3")] == [word] * 5
+    before = contents(tmp_path)
+    with suppress(ZeroDivisionError), write_by_size(tmp_path, [b"lost"] * 5):
+        assert len(tfrecord.Dataset(tmp_path)) == 5
+        raise ZeroDivisionError
+    assert contents(tmp_path) == before
+    write_by_size(tmp_path / "empty", []).close()
+    assert contents(tmp_path / "empty") == {"a-00000-of-00001": b""}
+
+
+@pytest.mark.parametrize("count", [3, 7])
+def test_of_two_writers_of_shards_by_size_the_first_wins(tmp_path, count):
+    late = write_by_size(tmp_path, [b"late"] * count)
+    write_by_size(tmp_path, [b"1st"] * 3).close()
+    with pytest.raises(FileExistsError, match="Another writer"):
+        late.close()
+    assert [each[:3] for each in tfrecord.Dataset(tmp_path)] == [b"1st"] * 3
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_records_are_kept_if_an_older_set_turns_out_to_have_other_shards(tmp_path):
+    write_by_size(tmp_path, [b"old"] * 3).close()
+    with pytest.raises(FileExistsError, match="older set") as raised, write_by_size(tmp_path, [b"new"] * 5):
+        pass
+    for path, expected in ((tmp_path, [b"old"] * 3), (raised.value.strerror.split()[-1], [b"new"] * 5)):
+        assert [each[:3] for each in tfrecord.Dataset(path)] == expected

@@ -5,7 +5,6 @@ import random
 from collections import Counter
 from itertools import pairwise
 
-import numpy as np
 import pytest
 
 from tests.support import files
@@ -19,8 +18,8 @@ def shuffled(tmp_path):
     def run(payloads, seed):
         data, result = files.framed(payloads), []
         given = forward.read_sound("", InMemory(data), whole=False)
-        for chunk in shuffle.shuffle_chunks(
-            given, len(payloads), len(data), np.random.SeedSequence(seed), tmp_path
+        for chunk in shuffle.arrange(
+            given, len(payloads), len(data), shuffle.RandomOrder(seed), f"{tmp_path}/out"
         ):
             assert not os.listdir(tmp_path)
             joined = b"".join(chunk.pieces)

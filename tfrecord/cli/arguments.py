@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from typing import NoReturn
@@ -25,6 +26,15 @@ def _number(minimum: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _size(text: str) -> int:
+    """As with `split` and `dd`, M and MiB are powers of 1024, and MB is one of 1000."""
+    if found := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])(I?B|I)?|B)?", text.strip().upper()):
+        unit: int = (1000 if found[3] == "B" else 1024) ** " KMGT".index(found[2] or " ")
+        if size := round(float(found[1]) * unit):
+            return size
+    raise ArgumentTypeError(f"{text!r} is not a size, such as 256MiB, 256M, 1.5GB or 1000000")
 
 
 def _epilog(*examples: str) -> str:
@@ -121,10 +131,18 @@ def parser() -> ArgumentParser:
         "copy",
         "copy the records to new files: reshard, shuffle, compress or leave some out",
         "copy data/ -o clean/train --shards 64 --shuffle",
+        "copy data/ -o clean/train --shard-bytes 256MiB --shuffle --scheduler tcp://head:8786",
         "copy train.tfrecord -o clean.tfrecord --exclude bad.txt",
     )
     copy.add_argument("-o", dest="output", type=as_path, metavar="DST", required=True, help="must not exist")
-    copy.add_argument("--shards", type=_number(1), metavar="N", help="write DST-00000-of-0000N and so on")
+    cut = copy.add_mutually_exclusive_group()
+    cut.add_argument("--shards", type=_number(1), metavar="N", help="write DST-00000-of-0000N and so on")
+    cut.add_argument(
+        "--shard-bytes",
+        type=_size,
+        metavar="SIZE",
+        help="shards of at most this, uncompressed, such as 256MiB",
+    )
     copy.add_argument("--shuffle", action="store_true", help="in a uniformly random order")
     copy.add_argument("--seed", type=_number(0), metavar="N", help="of the shuffle (default: 0)")
     copy.add_argument(
@@ -134,6 +152,7 @@ def parser() -> ArgumentParser:
     )
     copy.add_argument("--exclude", metavar="FILE", help="ids to leave out, one a line (- is standard input)")
     copy.add_argument("--skip-damaged", action="store_true", help="copy the intact records of damaged files")
+    copy.add_argument("--scheduler", metavar="ADDRESS", help="do the work on this Dask cluster")
 
     over_files("count", "count the records, checking length CRCs only", "count train@1024")
     inspect = over_files(

@@ -65,7 +65,9 @@ def count(options: Namespace, console: Console) -> None:
     from tfrecord.index_writing import count_each
 
     survey = _survey(options)
-    if left_out := [path for path in survey.manifest.left_out if not path.endswith((".tfidx", ".idx"))]:
+    if left_out := [
+        path for path in survey.manifest.left_out if not path.endswith((".tfidx", ".idx", ".tflen"))
+    ]:
         console.alert("note", f"left out as not data: {some_of(left_out, MAX_NAMED)}")
     for outcome in count_each(survey):
         console.report(outcome)
@@ -73,12 +75,14 @@ def count(options: Namespace, console: Console) -> None:
 
 
 def copy(options: Namespace, console: Console) -> None:
-    from tfrecord.copying import Copy
+    from tfrecord.copying import Copy, Target
 
     if options.seed is not None and not options.shuffle:
         raise ValueError("--seed is the seed of a shuffle, so add --shuffle")
     excluded = () if options.exclude is None else _read_ids(options.exclude)
-    plan = Copy(_survey(options), options.output, options.shards, options.compression, excluded)
+    survey = _survey(options)
+    form = options.shards, options.shard_bytes, options.compression
+    plan = Copy(survey, Target(options.output, survey.manifest.storage, *form, options.scheduler), excluded)
     for outcome in plan.scan():
         console.report(outcome)
     if console.status == FAILED:
@@ -86,22 +90,22 @@ def copy(options: Namespace, console: Console) -> None:
     if console.status == DAMAGED and not options.skip_damaged:
         raise DamageError("nothing was written; --skip-damaged copies the intact records")
     with _unwinding_when_ended():
-        plan.write((options.seed or 0) if options.shuffle else None)
+        name = plan.write((options.seed or 0) if options.shuffle else None)
     facts = [
         f"wrote {plural(plan.records, 'record')}",
         "" if options.exclude is None else f"{plan.excluded:,} excluded",
         plural(console.faulty, "damaged source") if console.faulty else "",
     ]
-    console.say(f"{plan.name}: {', '.join(filter(None, facts))}", "ok")
+    console.say(f"{name}: {', '.join(filter(None, facts))}", "ok")
 
 
 def repair(options: Namespace, console: Console) -> None:
-    from tfrecord.copying import Copy
+    from tfrecord.copying import Copy, Target
 
     survey = Survey(options.source)
     if survey.manifest.files != [options.source]:
         raise ValueError("repair takes one file; `tfrecord copy --skip-damaged` takes a set")
-    plan = Copy(survey, options.target)
+    plan = Copy(survey, Target(options.target, survey.manifest.storage))
     (outcome,) = plan.scan(only_faults=False)
     if outcome.error or any(damage.kind == "not_tfrecord" for damage in outcome.report.damage):
         console.report(replace(outcome, remark="nothing written"))

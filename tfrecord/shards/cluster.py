@@ -1,17 +1,21 @@
-"""Runs a job over files on a Dask cluster."""
+"""Runs work on a Dask cluster."""
 
 from __future__ import annotations
 
 import asyncio
+import math
 import pickle
+import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 from tfrecord.base.messages import require, warn
 from tfrecord.base.urls import pickle_with_secrets, redacted
+from tfrecord.errors import TFRecordError
 from tfrecord.shards.jobs import Job
 
 MAX_FILES_PER_TASK = 64
@@ -21,35 +25,56 @@ LOOK_FOR_WORKERS_EVERY = 1.0  # seconds
 Result = TypeVar("Result")
 
 
+def connect(address: str) -> Any:
+    return require("distributed", "cluster", "A scheduler").Client(address, set_as_default=False)
+
+
 def run_on_cluster(
     job: Job[Result], paths: Sequence[str], threads: int, address: str
 ) -> Generator[Result | Exception, None, None]:
-    """Yields in the order of the paths. Dask runs a lost worker's tasks again, and every job can be rerun."""
-    distributed = require("distributed", "cluster", "A scheduler")
-    with distributed.Client(address, set_as_default=False) as client:
-        in_flight = TASKS_PER_THREAD * max(1, sum(client.nthreads().values()))
-        size = min(MAX_FILES_PER_TASK, max(1, len(paths) // in_flight))
-        shares = (paths[first : first + size] for first in range(0, len(paths), size))
-        pending: deque[tuple[int, Any]] = deque()
-        while True:
-            for share in islice(shares, in_flight - len(pending)):
-                packed = pickle_with_secrets((job.only(share), share, threads))
-                pending.append((len(share), client.submit(run_share, packed, pure=False)))
-            if not pending:
-                return
-            count, task = pending.popleft()
-            try:
-                _wait_for(task, client)
-                results = pickle.loads(task.result())
-            except Exception as error:  # such as a task that every worker died on, or a lost scheduler
-                results = [OSError(redacted(f"the cluster failed: {error!r}"))] * count
-            yield from results
+    """Yields in the order of the paths."""
+    with connect(address) as client:
+        size = min(MAX_FILES_PER_TASK, max(1, len(paths) // _count_in_flight(client)))
+        shares = [paths[first : first + size] for first in range(0, len(paths), size)]
+        tasks = (partial(_run_share, job.only(share), share, threads) for share in shares)
+        for share, results in zip(shares, submit_in_order(tasks, client), strict=True):
+            yield from [results] * len(share) if isinstance(results, Exception) else results
 
 
-def run_share(packed: bytes) -> bytes:
+def submit_in_order(tasks: Iterable[Callable[[], Result]], client: Any) -> Iterator[Result | Exception]:
+    """Dask runs a lost worker's tasks again, so each must be able to run twice."""
+    waiting, pending, in_flight, counted = iter(tasks), deque[Any](), 0, -math.inf
+    while True:
+        if time.monotonic() > counted + LOOK_FOR_WORKERS_EVERY:  # a cluster may grow
+            in_flight, counted = max(in_flight, _count_in_flight(client)), time.monotonic()
+        for task in islice(waiting, in_flight - len(pending)):
+            pending.append(client.submit(run_packed, pickle_with_secrets(task), pure=False))
+        if not pending:
+            return
+        try:
+            _wait_for(pending[0], client)
+            result = pickle.loads(pending[0].result())
+        except Exception as error:  # such as a task that every worker died on, or a lost scheduler
+            result = OSError(redacted(f"the cluster failed: {error!r}"))
+        pending.popleft()
+        yield result
+
+
+def run_packed(task: bytes) -> bytes:
     """Both ways are bytes, since Dask's own pickler would drop the signatures of URLs."""
-    job, paths, threads = pickle.loads(packed)
-    return pickle_with_secrets([job.attempt(path, threads, None) for path in paths])
+    try:
+        result = pickle.loads(task)()
+    except (OSError, ValueError, TFRecordError) as error:
+        result = error
+    return pickle_with_secrets(result)
+
+
+def _run_share(job: Job[Result], paths: Sequence[str], threads: int) -> list[Result | Exception]:
+    return [job.attempt(path, threads, None) for path in paths]
+
+
+def _count_in_flight(client: Any) -> int:
+    return TASKS_PER_THREAD * max(1, int(sum(client.nthreads().values())))
 
 
 def _wait_for(task: Any, client: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Generic, TypeVar
 
@@ -63,6 +63,17 @@ def run_job(
     with progress, closing(results):
         for path, result in zip(paths, results, strict=True):
             progress.advance(path)
+            yield result
+
+
+def run_tasks(tasks: Iterable[Callable[[], Result]], scheduler: str) -> Generator[Result, None, None]:
+    """On a cluster, and in order. A task may be run twice, and the first that raises ends them all."""
+    from tfrecord.shards.cluster import connect, submit_in_order
+
+    with connect(scheduler) as client:
+        for result in submit_in_order(tasks, client):
+            if isinstance(result, Exception):
+                raise result
             yield result
 
 

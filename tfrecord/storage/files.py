@@ -75,3 +75,9 @@ class Store(Protocol):
     def is_folder(self, path: str) -> bool: ...
 
     def make_folder(self, path: str) -> None: ...
+
+    def remove(self, path: str) -> None:
+        """It is no error if the file is not there."""
+
+    def remove_folder(self, path: str) -> None:
+        """With its files, if it is there. It must have no subfolders."""

@@ -6,6 +6,7 @@ import errno
 import os
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from io import RawIOBase
 from typing import TYPE_CHECKING
 
@@ -117,3 +118,13 @@ class LocalStore:
             cure = "expand the ~ with os.path.expanduser" if first == "~" else "give a URL as a str, with ://"
             raise FileNotFoundError(errno.ENOENT, f"A folder named {first!r} is hardly meant; {cure}", path)
         os.makedirs(self.resolve(path), exist_ok=True)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.resolve(path))
+
+    def remove_folder(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            for name in os.listdir(self.resolve(path)):
+                self.remove(os.path.join(path, name))
+            os.rmdir(self.resolve(path))

@@ -51,6 +51,10 @@ class Output(ABC):
         """Appends to the file with that number."""
 
     @abstractmethod
+    def adopt(self, name: str, number: int) -> None:
+        """Takes a complete file in place of any writes. Its name starts from the folder of the paths."""
+
+    @abstractmethod
     def seal(self) -> None:
         """Does what may take long, or fail for lack of room, and leaves the older files as they are."""
 
@@ -59,7 +63,7 @@ class Output(ABC):
         try:
             with self._claim() if self._durable else nullcontext():
                 if self._durable and (number := self._find_rival()) is not None:
-                    raise self._lost_to_rival(number)
+                    raise lost_to_rival(self.paths[number])
                 check()
                 self._swap()
         finally:
@@ -98,13 +102,17 @@ class Output(ABC):
         try:
             for number in self._numbers if is_set and self._overwrite else ():
                 self._set_aside(number)
-            for number in reversed(self._numbers):
-                self._place(number)
+            self._place_each(self._numbers[:0:-1])
+            self._place(0)
             self.is_published = True
         except BaseException:
             if is_set:
                 self._swap_back()
             raise
+
+    def _place_each(self, numbers: range) -> None:
+        for number in numbers:
+            self._place(number)
 
     def _swap_back(self) -> None:
         self.is_published = False
@@ -139,13 +147,6 @@ class Output(ABC):
         name = name.rsplit("-", 3)[0] if len(self.paths) > 1 else name
         return f".tfrecord-{_native.crc32c(os.fsencode(name + detail)):08x}.lock"
 
-    def _lost_to_rival(self, number: int, remark: str = "") -> OSError:
-        message = (
-            "Another writer has taken this name meanwhile, so these records were not stored; "
-            f"give each writer a name of its own, or write from one rank{remark}"
-        )
-        return FileExistsError(errno.EEXIST, message, self.paths[number])
-
     @abstractmethod
     def _claim(self) -> AbstractContextManager[None]:
         """Keeps other writers of these names out."""
@@ -170,6 +171,14 @@ class Output(ABC):
         """Undoes `_set_aside`, wherever that was interrupted."""
 
 
+def lost_to_rival(path: str, remark: str = "") -> OSError:
+    message = (
+        "Another writer has taken this name meanwhile, so these records were not stored; "
+        f"give each writer a name of its own, or write from one rank{remark}"
+    )
+    return FileExistsError(errno.EEXIST, message, path)
+
+
 class _Draft:
     """One file of a `LocalOutput`."""
 
@@ -189,8 +198,12 @@ class _Draft:
         self.file = FileIO(self.path, "a" if self.is_in_place else "x")
         self._copy_mode(self.file, stat.S_IWUSR)
         if not (keep_open or self.is_in_place):
-            self.file.close()
-            self.file = None
+            self.close()
+
+    def close(self) -> None:
+        file, self.file = self.file, None
+        if file:
+            file.close()
 
     def open(self) -> AbstractContextManager[FileIO]:
         if self.file:
@@ -231,7 +244,7 @@ class LocalOutput(Output):
         super().__init__(paths, durable, overwrite)
         self._refuse_to_overwrite(map(os.path.lexists, resolved))
         self._drafts = [_Draft(path, self._name_hidden(number, "")) for number, path in enumerate(resolved)]
-        self._owner = Owner()
+        self._folder, self._owner = os.path.dirname(resolved[0]), Owner()
         self._when_dropped = weakref.finalize(self, _remove_drafts, self._drafts, self._owner)
         for number, draft in enumerate(self._drafts):
             with self._working_on(number):
@@ -244,6 +257,11 @@ class LocalOutput(Output):
     def write(self, data: Buffer, number: int = 0) -> None:
         with self._working_on(number), self._drafts[number].open() as file:
             write_all(file, data)
+
+    def adopt(self, name: str, number: int) -> None:
+        with self._working_on(number):
+            self._drafts[number].close()
+            os.replace(os.path.join(self._folder, name), self._drafts[number].path)
 
     def seal(self) -> None:
         for number, draft in enumerate(self._drafts):

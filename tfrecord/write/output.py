@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import os
-import re
 import threading
 from collections.abc import Callable
 from enum import Enum, auto
@@ -12,20 +9,22 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from tfrecord import _native
-from tfrecord.base.messages import printable
 from tfrecord.base.process import Owner
-from tfrecord.base.urls import add_suffix, address_of, as_path, folder_of
+from tfrecord.base.urls import address_of, as_path, folder_of
 from tfrecord.inflate.deflate import Codec
 from tfrecord.storage import Storage
+from tfrecord.storage.output import Output
 from tfrecord.write.deflater import Deflater
+from tfrecord.write.sets import CutBySize, GrowingSet, refuse_older_set
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
 
 Result = TypeVar("Result")
 
-MAX_SHARDS = 9_999_999  # as many as `name@N` reads
 DEAL_SIZE = 256 << 10  # records are collected until they take this much
 MIN_PIECE_SIZE, MAX_PIECE_SIZE = 4 << 10, 256 << 10  # what a shard compresses and writes at a time
 PIECES_SIZE = 64 << 20  # of all shards together
@@ -61,56 +60,41 @@ def choose_codec(path: str, compression: str | None) -> Codec:
     return _CODECS[compression]
 
 
-def shard_paths(path: str, count: int) -> list[str]:
-    if count > MAX_SHARDS:
-        raise ValueError(f"shards must be at most {MAX_SHARDS}, not {count}")
-    return [add_suffix(path, f"-{number:05}-of-{count:05}") for number in range(count)]
-
-
-def refuse_older_set(paths: list[str], storage: Storage) -> None:
-    """Raises if these shards would lie beside a set of their name that has another number of shards."""
-    shard = re.compile(r"(.*)-\d+-of-(\d+)", re.DOTALL)
-    own = {os.path.basename(path) for path in paths}
-    first = shard.fullmatch(os.path.basename(paths[0]))
-    if not first or int(first[2]) != len(paths):  # a lone file may be one shard, of many that others write
-        return
-    try:
-        files = storage.lister(paths[0]).entries(folder_of(paths[0]) or ".").files
-    except (FileNotFoundError, PermissionError):  # then no folder or glob can read both either
-        return
-    for name in sorted({os.path.basename(path) for path in files} - own):
-        if (other := shard.fullmatch(name)) and other[1] == first[1]:
-            message = (
-                f"{name} is of an older set, and a folder or a glob would read both that and the new one; "
-                "remove the older set first, or choose another name"
-            )
-            raise FileExistsError(errno.EEXIST, printable(message), paths[0])
-
-
 class ShardedOutput:
     """Deals records out in turn to `paths`: one file, or the shards of a set. It makes their folder.
 
+    With `shard_bytes`, the one path is a set's name, and each shard is filled before the next is begun.
     Threads may share it, and the records of one call stay together. After a failure, all calls fail.
     """
 
     def __init__(
-        self, paths: list[str], storage: Storage, codec: Codec = "none", *, overwrite: bool = True
+        self,
+        paths: list[str],
+        storage: Storage,
+        codec: Codec = "none",
+        *,
+        overwrite: bool = True,
+        shard_bytes: int | None = None,
     ) -> None:
         paths = [as_path(path) for path in paths]
         self.name = paths[0] + (" (with its other shards)" if len(paths) > 1 else "")
-        self._check = partial(refuse_older_set, paths, storage)
         storage.at(paths[0]).make_folder(folder_of(paths[0]) or ".")
-        self._output = storage.create(*paths, durable=True, overwrite=overwrite)
-        try:
-            self._check()
-        except BaseException:
-            self._output.undo()
-            raise
-        piece_size = min(MAX_PIECE_SIZE, max(MIN_PIECE_SIZE, PIECES_SIZE // len(paths)))
-        self._shards = [
-            Shard(partial(self._output.write, number=number), codec, piece_size)
-            for number in range(len(paths))
-        ]
+        self._output: Output | GrowingSet
+        if shard_bytes is None:
+            self._output = storage.create(*paths, durable=True, overwrite=overwrite)
+            self._give_names = partial(self._output.publish, partial(refuse_older_set, paths, storage))
+            try:
+                refuse_older_set(paths, storage)
+            except BaseException:
+                self._output.undo()
+                raise
+        else:
+            self._output = GrowingSet(paths[0], storage, overwrite)
+            self._give_names = partial(self._output.publish)
+        self._cutter = None if shard_bytes is None else CutBySize(shard_bytes)
+        self._codec = codec
+        self._piece_size = min(MAX_PIECE_SIZE, max(MIN_PIECE_SIZE, PIECES_SIZE // len(paths)))
+        self._shards = {number: self._begin_shard(number) for number in range(len(paths))}
         self._undealt, self._turn = bytearray(), 0
         self._state, self._is_unwanted, self._owner = State.OPEN, False, Owner()
         self._lock = threading.RLock()  # so that a signal handler which comes back in is refused, not stuck
@@ -188,7 +172,7 @@ class ShardedOutput:
 
     def _write_to(self, shard: int, data: memoryview) -> None:
         self._require_open()
-        self._run(partial(self._shards[shard].write, data), State.OPEN)
+        self._run(partial(self._append, shard, data), State.OPEN)
 
     def _write_framed(self, data: memoryview) -> None:
         self._require_open()
@@ -230,17 +214,32 @@ class ShardedOutput:
     def _deal(self, more: memoryview) -> None:
         undealt, self._undealt = self._undealt, bytearray()
         for records in (memoryview(undealt), more):
-            if len(self._shards) == 1:
-                self._shards[0].write(records)
-                continue
-            count, shares = _native.deal(records, len(self._shards))
-            for number, share in enumerate(shares, self._turn):
-                self._shards[number % len(self._shards)].write(memoryview(share))
-            self._turn += count
+            if self._cutter:
+                bounds = _native.sound_bounds(records).view(np.int64)
+                if bounds[-1] != len(records):
+                    raise OSError(f"records for {self.name} have changed in memory; suspect this machine")
+                for number, first, end in self._cutter.cut(bounds):
+                    self._append(number, records[bounds[first] : bounds[end]])
+            elif len(self._shards) == 1:
+                self._append(0, records)
+            else:
+                count, shares = _native.deal(records, len(self._shards))
+                for number, share in enumerate(shares, self._turn):
+                    self._append(number % len(self._shards), memoryview(share))
+                self._turn += count
+
+    def _append(self, number: int, data: memoryview) -> None:
+        if number not in self._shards:  # the next of a growing set
+            self._shards.pop(number - 1).finish()
+            self._shards[number] = self._begin_shard(number)
+        self._shards[number].write(data)
+
+    def _begin_shard(self, number: int) -> Shard:
+        return Shard(partial(self._output.write, number=number), self._codec, self._piece_size)
 
     def _seal(self) -> None:
         self._deal(memoryview(b""))
-        for shard in self._shards:
+        for shard in self._shards.values():
             shard.finish()
         self._shards.clear()
         self._output.seal()
@@ -248,13 +247,15 @@ class ShardedOutput:
     def _publish(self) -> None:
         if self._shards:  # or it has been sealed, as a draft
             self._seal()
-        self._output.publish(self._check)
+        self._give_names()
 
 
 class Shard:
     """Cuts one file's bytes into equal pieces, so that they compress alike however they were handed over."""
 
-    def __init__(self, write: Callable[[Buffer], None], codec: Codec, piece_size: int) -> None:
+    def __init__(
+        self, write: Callable[[Buffer], None], codec: Codec, piece_size: int = MAX_PIECE_SIZE
+    ) -> None:
         self._write, self._piece_size = write, piece_size
         self._deflater = None if codec == "none" else Deflater(codec)
         self._piece = bytearray()

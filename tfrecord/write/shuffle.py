@@ -1,8 +1,7 @@
-"""A uniformly random order for more records than memory holds.
+"""Puts more records than memory holds in another order.
 
-Each record goes to a random one of many temporary files, and each of those is then shuffled in the same way,
-until it fits in memory (Rao and Sandelius's method). Each record uses one random number at each level, so the
-order does not depend on how the records arrive. It does depend on the constants below.
+An `Order` deals each record to one of many temporary files, and each of those is then arranged in the same
+way, until it fits in memory.
 """
 
 from __future__ import annotations
@@ -11,21 +10,84 @@ import errno
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrecord.base.arrays import Integers, offsets_of
+from tfrecord.base.arrays import Integers, group_rows, offsets_of
 from tfrecord.scan.forward import READ_SIZE, Chunk, Stop, read_sound
+from tfrecord.storage import is_url
 from tfrecord.storage.local import write_all
 from tfrecord.storage.streams import Source
 
 MAX_IN_MEMORY = 256 << 20
 OVERHEAD = 40  # bytes that a record takes in memory besides its own
 BUCKETS = 256  # three levels of them stay under the usual limit of 1,024 descriptors
+
+
+@dataclass(frozen=True)
+class RandomOrder:
+    """A uniformly random one, by Rao and Sandelius's method.
+
+    Each record uses one random number at each level, so the order does not depend on how the records arrive,
+    or on which machine deals them. It does depend on the constants above.
+    """
+
+    seed: int
+    buckets: tuple[int, ...] = ()  # the one that these records were dealt to, at each level above
+    first: int = 0
+
+    def part(self, first: int, count: int) -> RandomOrder:
+        """For dealing some of the records."""
+        return RandomOrder(self.seed, self.buckets, self.first + first)
+
+    def choose_buckets(self, count: int) -> NDArray[np.uint8]:
+        return (self._draw(count) % BUCKETS).astype(np.uint8)
+
+    def divide(self) -> Callable[[int], RandomOrder]:
+        """Gives the order within each bucket."""
+        return lambda number: RandomOrder(self.seed, (*self.buckets, number))
+
+    def sort(self, count: int) -> Integers:
+        return self._draw(count).argsort(kind="stable")
+
+    def _draw(self, count: int) -> NDArray[np.uint64]:
+        """numpy promises the same raw numbers for ever, but not the same shuffles."""
+        random = np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=self.buckets))
+        return random.advance(self.first).random_raw(count)
+
+
+@dataclass(frozen=True)
+class GivenOrder:
+    """Has the methods of a `RandomOrder`. A bucket gets records that will be neighbours."""
+
+    places: Integers  # where each record is to go, from 0
+    total: int  # of places, with those of the other parts
+
+    def part(self, first: int, count: int) -> GivenOrder:
+        return GivenOrder(self.places[first : first + count], self.total)
+
+    def choose_buckets(self, count: int) -> NDArray[np.uint8]:
+        return (self.places[:count] * BUCKETS // self.total).astype(np.uint8)
+
+    def divide(self) -> Callable[[int], GivenOrder]:
+        rows = dict(group_rows(self.choose_buckets(self.total).astype(np.int64)))
+
+        def order_within(number: int) -> GivenOrder:
+            places = self.places[rows[number]]
+            return GivenOrder(places - places.min(), len(places))
+
+        return order_within
+
+    def sort(self, count: int) -> Integers:
+        return self.places.argsort()
+
+
+Order = RandomOrder | GivenOrder
 
 
 class Bucket(Source):
@@ -52,12 +114,8 @@ class Bucket(Source):
 
     def drain(self) -> Iterator[Chunk]:
         """Its room on the disk is free once they have been taken."""
-        message = "The shuffle's temporary records came back damaged, so this storage is failing"
         with self._file:
-            for chunk in read_sound(self._folder, self, whole=False):
-                if isinstance(chunk, Stop):
-                    raise OSError(errno.EIO, message, self._folder)
-                yield chunk
+            yield from read_back(self, self._folder)
 
     def close(self) -> None:
         self._file.close()
@@ -71,28 +129,48 @@ class Bucket(Source):
             raise OSError(error.errno, message, self._folder) from None
 
 
-def shuffle_chunks(
-    chunks: Iterable[Chunk], records: int, size: int, seed: np.random.SeedSequence, folder: str
+def read_back(source: Source, folder: str) -> Iterator[Chunk]:
+    """Temporary records, with their CRCs checked once more."""
+    message = "The copy's temporary records came back damaged, so this storage is failing"
+    for chunk in read_sound(folder, source, end=source.size, whole=False):
+        if isinstance(chunk, Stop):
+            raise OSError(errno.EIO, message, folder)
+        yield chunk
+
+
+def fits_in_memory(records: int, size: int) -> bool:
+    return size + records * OVERHEAD <= MAX_IN_MEMORY
+
+
+def arrange(
+    chunks: Iterable[Chunk], records: int, size: int, order: Order | None, beside: str
 ) -> Iterator[Chunk]:
-    """`chunks` hold so many records, in at most so many bytes."""
-    random = np.random.PCG64(seed)  # numpy promises the same raw numbers for ever, but not the same shuffles
-    if records <= 1:
+    """`chunks` hold so many records, in at most so many bytes. Buckets lie beside a local path."""
+    if order is None or records <= 1:
         yield from chunks
         return
-    if size + records * OVERHEAD <= MAX_IN_MEMORY:
-        yield from _pick(_load(chunks, records, size), random.random_raw(records).argsort(kind="stable"))
+    if fits_in_memory(records, size):
+        yield from _pick(_load(chunks, records, size), order.sort(records))
         return
+    folder = tempfile.gettempdir() if is_url(beside) else os.path.dirname(beside) or "."
     buckets = defaultdict[int, Bucket](lambda: Bucket(folder))
     try:
-        for chunk in chunks:
-            for number, part in _divide(chunk, (random.random_raw(chunk.count) % BUCKETS).astype(np.uint8)):
-                buckets[number].append(part)
-        for number, own_seed in enumerate(seed.spawn(BUCKETS)):
-            if bucket := buckets.get(number):
-                yield from shuffle_chunks(bucket.drain(), bucket.records, bucket.size, own_seed, folder)
+        for number, part in deal(chunks, order):
+            buckets[number].append(part)
+        order_within = order.divide()
+        for number, bucket in sorted(buckets.items()):
+            yield from arrange(bucket.drain(), bucket.records, bucket.size, order_within(number), beside)
     finally:
         for bucket in buckets.values():
             bucket.close()
+
+
+def deal(chunks: Iterable[Chunk], order: Order) -> Iterator[tuple[int, Chunk]]:
+    """Parts of the chunks, each with the number of its bucket."""
+    first = 0
+    for chunk in chunks:
+        yield from _divide(chunk, order.part(first, chunk.count).choose_buckets(chunk.count))
+        first += chunk.count
 
 
 def _load(chunks: Iterable[Chunk], records: int, size: int) -> Chunk:
@@ -104,7 +182,7 @@ def _load(chunks: Iterable[Chunk], records: int, size: int) -> Chunk:
         for piece in chunk.pieces:
             data[offset : offset + len(piece)] = piece
             offset += len(piece)
-    bounds[records] = offset
+    bounds[record] = offset
     return Chunk(bounds, [data])
 
 

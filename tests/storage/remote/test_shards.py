@@ -2,6 +2,7 @@
 
 import sys
 
+import fsspec
 import pytest
 
 import tfrecord
@@ -148,3 +149,19 @@ def test_a_writer_that_is_open_at_exit_is_uploaded(place):
     """
     assert spawned(command=[sys.executable, "-c", code]) == (0, "", "")
     assert list(place.open(place.folder)) == [b"0", b"1"]
+
+
+@pytest.mark.parametrize("place", ["s3", "gs"], indirect=True)
+def test_shards_by_size_are_written_replaced_or_kept(place):
+    def write_by_size(payloads):
+        with tfrecord.Writer(f"{place.folder}/a", shard_bytes=40, storage_options=place.options) as writer:
+            writer.write_batch(payloads)
+
+    for word in (b"old", b"new"):
+        write_by_size([word] * 5)
+        assert list(place.open(f"{place.folder}/a@3")) == [word] * 5
+    client = fsspec.url_to_fs(place.folder, use_listings_cache=False, **place.options)[0]
+    assert len(client.find(place.folder)) == 3
+    with pytest.raises(FileExistsError, match="older set") as raised:
+        write_by_size([b"few"] * 3)
+    assert list(place.open(raised.value.strerror.split()[-1])) == [b"few"] * 3

@@ -21,7 +21,7 @@ from tfrecord.storage.remote.ahead import BLOCK_SIZE, Lookahead
 from tfrecord.storage.remote.client import Client, FileClient, Stat
 from tfrecord.storage.remote.connection import Connection
 from tfrecord.storage.remote.copies import LAYERS, Copies
-from tfrecord.storage.remote.output import RemoteOutput
+from tfrecord.storage.remote.output import MAX_REQUESTS_AT_ONCE, RemoteOutput
 from tfrecord.storage.streams import MIB, ReadAhead, Source
 
 
@@ -100,6 +100,16 @@ class RemoteStore:
     def make_folder(self, path: str) -> None:
         """Folders appear with their first file."""
 
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._connection.call(path, lambda client: client.remove(self._url(path)))
+
+    def remove_folder(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            files = self.entries(path).files
+            list(in_order(self.remove, files, min(len(files), MAX_REQUESTS_AT_ONCE)))
+            self._connection.call(path, lambda client: client.remove_empty_folder(self._url(path)))
+
     def entries(self, folder: str) -> Entries:
         return self._list(folder, lambda client, url: client.entries(url))
 
@@ -132,10 +142,6 @@ class RemoteStore:
 
     def move(self, path: str, target: str) -> None:
         self._connection.call(target, lambda client: client.move(self._url(path), self._url(target)))
-
-    def remove(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            self._connection.call(path, lambda client: client.remove(self._url(path)))
 
     def _url(self, path: str) -> str:
         return signed_form(path).removeprefix(self._prefix)

@@ -161,6 +161,10 @@ class Client:
         finally:
             self.forget_listings()
 
+    def remove_empty_folder(self, url: str) -> None:
+        if not self.is_object_store:
+            self._run("rmdir", url)
+
     def _ask_for_new_name(self) -> dict[str, Any]:
         """The options with which an upload fails if its name exists, where the file system has any."""
         put = getattr(self.file_system, "_put_file" if self.file_system.async_impl else "put_file")

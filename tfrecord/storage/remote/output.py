@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from tfrecord.base.urls import folder_of, join
 from tfrecord.base.workers import in_order
 from tfrecord.storage.local import write_all
-from tfrecord.storage.output import DRAFT, OLD, Output
+from tfrecord.storage.output import DRAFT, OLD, Output, lost_to_rival
 from tfrecord.storage.remote.client import Stat
 from tfrecord.storage.streams import MIB
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from tfrecord.storage.remote import RemoteStore
 
-MAX_LOOKS_AT_ONCE = 32
+MAX_REQUESTS_AT_ONCE = 32
 
 # A bucket that may not be listed answers so for an absent object, and one that may not be read for any.
 _UNKNOWN = Stat(is_folder=False, size=None, version=None)
@@ -32,7 +32,8 @@ class RemoteOutput(Output):
     """Collects the bytes in one nameless file, so that an upload can be tried again.
 
     A new name is taken by an upload that the server refuses if the name exists, so of two writers the first
-    wins. A set that replaces another is uploaded under hidden names, and moved under a claim.
+    wins. A set that replaces another is uploaded under hidden names, and moved under a claim, as
+    adopted files are.
     """
 
     def __init__(self, store: RemoteStore, paths: Sequence[str], durable: bool, overwrite: bool) -> None:
@@ -48,6 +49,7 @@ class RemoteOutput(Output):
         self._aside: set[int] = set()
         self._placed: set[int] = set()
         self._in_doubt: int | None = None
+        self._adopted: dict[int, str] = {}  # until they are moved, they are their maker's to remove
 
     @property
     def replaces_data(self) -> bool:
@@ -61,8 +63,11 @@ class RemoteOutput(Output):
             start = pieces.pop().start
         pieces.append(range(start, self._spool.tell()))
 
+    def adopt(self, name: str, number: int) -> None:
+        self._adopted[number] = join(folder_of(self.paths[number]), name)
+
     def seal(self) -> None:
-        if self._replaces_set() or not self._store.has_whole_uploads:
+        if not self._adopted and (self._replaces_set() or not self._store.has_whole_uploads):
             self._stage()
 
     def undo(self) -> None:
@@ -83,7 +88,7 @@ class RemoteOutput(Output):
     @contextmanager
     def _claim(self) -> Iterator[None]:
         """The claim is named after the versions to be replaced, so one that a kill leaves behind lapses."""
-        if not self._replaces_set():
+        if not (self._replaces_set() or self._adopted):
             yield
             return
         versions = repr([stat and stat.stamp for stat in self._seen])
@@ -93,7 +98,7 @@ class RemoteOutput(Output):
             try:
                 self._upload(token, claim, only_new=True, knows_own=True)
             except FileExistsError:
-                raise self._lost_to_rival(0, f" (if no other is running, remove {claim})") from None
+                raise lost_to_rival(self.paths[0], f" (if no other is running, remove {claim})") from None
             except BaseException:
                 self._remove_if_it_holds(claim, token)
                 raise
@@ -114,8 +119,30 @@ class RemoteOutput(Output):
             self._aside.add(number)
             self._store.move(self.paths[number], self._hidden(number, OLD))
 
+    def _place_each(self, numbers: range) -> None:
+        """A move is a copy within the server, which is slow. None is under way when a failure is undone."""
+        if not self._adopted:
+            super()._place_each(numbers)
+            return
+        failures: list[OSError] = []
+
+        def place(number: int) -> None:
+            try:
+                if not failures:
+                    self._place(number)
+            except OSError as error:
+                failures.append(error)
+
+        list(in_order(place, numbers, min(len(numbers), MAX_REQUESTS_AT_ONCE)))
+        if failures:
+            raise failures[0]
+
     def _place(self, number: int) -> None:
         """The file that is placed first decides between two writers of a new name."""
+        if number in self._adopted:
+            self._placed.add(number)
+            self._store.move(self._adopted[number], self.paths[number])
+            return
         path, self._in_doubt = self.paths[number], number
         is_first = number == self._numbers[-1] and not self._aside
         is_contested = is_first and (self._durable or not self._overwrite) and not self._is_taken(number)
@@ -130,7 +157,7 @@ class RemoteOutput(Output):
                 self._staged.remove(number)
         except FileExistsError:
             self._in_doubt = None
-            raise self._lost_to_rival(number) from None
+            raise lost_to_rival(path) from None
         self._placed.add(number)
 
     def _upload(self, content: FileIO, path: str, only_new: bool, knows_own: bool) -> None:
@@ -170,6 +197,9 @@ class RemoteOutput(Output):
         for number in self._numbers:
             if number not in self._staged:
                 self._staged.add(number)
+                if adopted := self._adopted.pop(number, None):
+                    self._store.move(adopted, self._hidden(number, DRAFT))
+                    continue
                 with self._open_content(number) as content:
                     self._store.upload(content, self._hidden(number, DRAFT), name=self.paths[number])
 
@@ -178,7 +208,7 @@ class RemoteOutput(Output):
 
     def _look(self) -> list[Stat | None]:
         self._store.forget_listings()
-        return list(in_order(self._look_at, self.paths, min(len(self.paths), MAX_LOOKS_AT_ONCE)))
+        return list(in_order(self._look_at, self.paths, min(len(self.paths), MAX_REQUESTS_AT_ONCE)))
 
     def _look_at(self, path: str) -> Stat | None:
         try:
