@@ -180,6 +180,22 @@ def test_only_the_columns_that_are_named_are_decoded(ds, rare):
     assert rare(n=floats(1)).to_arrow(["tags"]).read_all().shape == (100, 1)
 
 
+def test_a_column_is_the_same_whichever_others_are_named(rare, tmp_path, monkeypatch):
+    steps = feature_lists(n=[floats(2)], more=[strings(b"a")])
+    unusual = {"n": integers(2**60), "text": strings(b"\xff"), "note": strings(b"b"), "n/steps": integers(1)}
+    whole, surveyed, survey = pa.table(rare(steps, **unusual)), set(), inference.survey
+    monkeypatch.setattr(inference, "survey", lambda *given: surveyed.update(found := survey(*given)) or found)
+    for name in whole.column_names:
+        surveyed.clear()
+        table = Dataset(tmp_path / "data").to_arrow([name]).read_all()
+        assert table.equals(whole.select([name]))
+        assert table.to_pandas()[name].dtype == whole.to_pandas()[name].dtype
+        assert all(name.startswith(key) for key in surveyed)
+    assert "n/steps/steps" in whole.column_names
+    with pytest.raises(ValueError, match="no column 'payload'"):
+        Dataset(tmp_path / "data").to_arrow(["payload"])
+
+
 def test_every_selection_has_the_schema_of_its_dataset(ds):
     schema = ds.to_arrow().schema
     for part in (ds[:0], ds[1:2], pickle.loads(pickle.dumps(ds[2:])), tfrecord.mix([ds[1:2], ds[1:2]])):

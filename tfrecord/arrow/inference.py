@@ -5,7 +5,8 @@ It looks at all the files that were opened, so that every selection of a `Datase
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import closing, suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,8 +21,9 @@ from tfrecord.decode.explain import nearest_key
 from tfrecord.decode.survey import StoredKey, survey
 from tfrecord.errors import TFRecordError
 from tfrecord.format.records import Code, Records
+from tfrecord.inspection.payloads import parse
 from tfrecord.inspection.sample import REMOTE_SAMPLE_RECORDS, SAMPLE_BYTES, SAMPLE_RECORDS, Sample
-from tfrecord.inspection.seen import Detail, Origin
+from tfrecord.inspection.seen import Detail
 from tfrecord.inspection.suggestions import Style, refuse_unreadable, suggest
 from tfrecord.read.bulk import PART_SIZE, parts_of
 from tfrecord.read.file_sets import FileSets
@@ -34,6 +36,7 @@ from tfrecord.schema.storing import MAX_EXACT_FLOAT
 from tfrecord.schema.table import CONTEXT
 
 MAX_SURVEYED = 64 << 20  # the bytes of local records up to which every one is looked at
+PARSED_RECORDS = 9  # of each part, to tell Examples from other payloads
 
 
 class Columns(NamedTuple):
@@ -43,20 +46,21 @@ class Columns(NamedTuple):
     unreadable: Sequence[str] = ()  # a remark on each key that no spec reads
 
 
-_known: WeakKeyDictionary[FileSets, Columns] = WeakKeyDictionary()
+_known: WeakKeyDictionary[FileSets, dict[frozenset[str] | None, Columns]] = WeakKeyDictionary()
 
 
 def find_columns(view: View, names: Iterable[str] | None) -> Columns:
     """Those of these names, or else all."""
-    if view.files not in _known:
-        whole = view.whole()
-        _known[view.files] = _infer(whole) if view.features is None else _examine(whole, view.features)
-    features, with_gaps, _, unreadable = columns = _known[view.files]
     if names is None:
-        refuse_unreadable(printable(view.table().paths[0]), list(unreadable))
+        columns = _look_at(view, None)
+        refuse_unreadable(printable(view.table().paths[0]), list(columns.unreadable))
         return columns
-    if isinstance(names, str) or not (names := list(names)) or len(set(names)) < len(names):
+    names = names if isinstance(names, str) else list(names)
+    if isinstance(names, str) or not names or len(set(names)) < len(names):
         raise ValueError(f"columns must be a list of one or more different names, not {names!r}")
+    features, with_gaps, _, unreadable = _look_at(view, frozenset(map(str, names)))
+    if not features.keys() >= set(names):
+        features, with_gaps, _, unreadable = _look_at(view, None)
     if (name := next((each for each in names if each not in features), None)) is not None:
         nearest = nearest_key(str(name), features, min_similarity=0)
         remarks = "".join(f"; {remark}" for remark in unreadable)
@@ -66,35 +70,56 @@ def find_columns(view: View, names: Iterable[str] | None) -> Columns:
     )
 
 
-def _infer(whole: View) -> Columns:
+def _look_at(view: View, names: frozenset[str] | None) -> Columns:
+    """With names, other columns may be missing. A column is the same whichever others are asked for."""
+    known = _known.setdefault(view.files, {})
+    if (columns := known.get(None) or known.get(names)) is None:
+        whole, features = view.whole(), view.features
+        columns = known[names] = (
+            _infer(whole, names) if features is None else _examine(whole, features, names)
+        )
+    return columns
+
+
+def _infer(whole: View, names: frozenset[str] | None) -> Columns:
     """The specs have no defaults, so that whatever is absent is null."""
     sample, table = Sample(Detail.CONTENTS), whole.table()
-    plain: set[str] | None = None
-    for records in _read(whole, ids := _draw(whole)):
-        sample.add({Origin("", row): bytes(records.payload(row)) for row in range(len(records))})
-        plain = _find_plain_keys(records) if plain is None else plain & _find_plain_keys(records)
+    is_small = not table.remote and table.data_sizes.sum() <= MAX_SURVEYED
+    # A feature list's column may be its key with "/steps" after it, once or more.
+    keys = names and {name[: end.start()] for name in names for end in re.finditer("(?=(/steps)*$)", name)}
+    large = set[str]()
+    for records in _read(whole, range(len(whole)) if is_small else _draw(whole)):
+        rows = np.unique(np.linspace(0, len(records) - 1, PARSED_RECORDS, dtype=np.int64))
+        if 2 * sum(parse(bytes(records.payload(row))) is None for row in rows) > len(rows):
+            sample.payloads["other"] += len(records)
+            continue
+        sample.payloads["example"] += len(records)
+        for section in sample.halves:
+            for key, stored in _survey(records, section, keys).items():
+                sample.add_layout(section, key, stored, records.buffer)
+                large.update([key] if _has_large_integers(stored) else [])
     if sample.payload in ("other", None):
-        return Columns({"payload": Payload()} if len(whole) else {}, [], False)
-    looked_at = sample.payloads.total()  # without a damaged record, which a second read may yet mend
-    if len(ids) < len(whole) and not table.remote and table.data_sizes.sum() <= MAX_SURVEYED:
-        looked_at = 0
-        for records in _read(whole, range(len(whole))):
-            sample.add_layouts(records)
-            looked_at += len(records)
+        is_sure = len(whole) and not (names and sample.payloads["other"] <= sample.examples)
+        return Columns({"payload": Payload()} if is_sure else {}, [], False)
     features, unreadable = suggest(sample, Style.NULLABLE)
     with_gaps = [
         key
         for key, seen in sample.context.keys.items()
         if key in features
         and _is_integer(features[key].output_type)
-        and (key not in (plain or ()) or seen.records - seen.without_kind < sample.examples)
+        and (key in large or seen.records - seen.without_kind < sample.examples)
     ]
-    return Columns(allowing_either_half(features), sorted(with_gaps), looked_at < len(whole), unreadable)
+    # A damaged record was left out too, and a second read may yet mend it.
+    return Columns(
+        allowing_either_half(features), sorted(with_gaps), sample.examples < len(whole), unreadable
+    )
 
 
-def _examine(whole: View, features: Features) -> Columns:
+def _examine(whole: View, features: Features, wanted: frozenset[str] | None) -> Columns:
     """The first records of each source are cheap to reach, and show gaps and large ids well enough."""
-    names = [name for name, spec in features.items() if _is_integer(spec.output_type)]
+    names = [
+        name for name in features.keys() & (wanted or features) if _is_integer(features[name].output_type)
+    ]
     count = max(1, min(REMOTE_SAMPLE_RECORDS, int(PART_SIZE / max(1, whole.mean_size))))
     with_gaps: set[str] = set()
     for opened, first in zip(whole.files.sets, whole.files.first_addresses.tolist(), strict=False):
@@ -103,7 +128,12 @@ def _examine(whole: View, features: Features) -> Columns:
             continue
         with suppress(OSError, TFRecordError):  # which is raised if the stream comes to those records
             for records in _read(whole, range(first, first + min(count, opened.length))):
-                plain = _find_plain_keys(records)
+                plain = {
+                    key
+                    for key, stored in _survey(records, CONTEXT, set().union(*keys.values())).items()
+                    if stored.records - stored.without_kind == len(records)
+                    and not _has_large_integers(stored)
+                }
                 with_gaps.update(name for name in names if keys[name] - plain)
     return Columns(features, sorted(with_gaps), False)
 
@@ -112,16 +142,14 @@ def _is_integer(output: OutputType) -> bool:
     return output.is_numeric and output.shape == () and output.dtype.kind in "iu"
 
 
-def _find_plain_keys(records: Records) -> set[str]:
-    """Those that every record has, with no integer that a float64 would round."""
+def _survey(records: Records, section: int, keys: Set[str] | None) -> dict[str, StoredKey]:
+    return survey(records.buffer, records.starts, records.sizes, section, ["bytes_list", "int64_list"], keys)
 
-    def is_plain(stored: StoredKey) -> bool:
-        numbers = stored.integers
-        is_large = numbers is not None and max(-int(numbers.min()), int(numbers.max())) > MAX_EXACT_FLOAT
-        return stored.records - stored.without_kind == len(records) and not is_large
 
-    found = survey(records.buffer, records.starts, records.sizes, CONTEXT, ["int64_list"])
-    return {key for key, stored in found.items() if is_plain(stored)}
+def _has_large_integers(stored: StoredKey) -> bool:
+    """Whether a float64 would round one."""
+    numbers = stored.integers
+    return numbers is not None and max(-int(numbers.min()), int(numbers.max())) > MAX_EXACT_FLOAT
 
 
 def _draw(whole: View) -> Integers:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -31,13 +31,21 @@ class StoredKey(NamedTuple):
 
 
 def survey(
-    buffer: Buffer, starts: Integers, sizes: Integers, section: int, keep: Iterable[str] = ()
+    buffer: Buffer,
+    starts: Integers,
+    sizes: Integers,
+    section: int,
+    keep: Iterable[str] = (),
+    only: Set[str] | None = None,
 ) -> dict[str, StoredKey]:
     """The keys in one section of these framed records, with the values of the kinds in `keep`.
 
-    What is malformed is passed over.
+    What is malformed is passed over, and with `only` so is every other key.
     """
-    found = _native.survey(buffer, starts, sizes, section, sum(1 << KINDS.index(kind) for kind in keep))
+    wanted = None if only is None else [key.encode() for key in only]
+    found = _native.survey(
+        buffer, starts, sizes, section, sum(1 << KINDS.index(kind) for kind in keep), wanted
+    )
     return {
         key.decode(errors="replace"): StoredKey(
             first_row,

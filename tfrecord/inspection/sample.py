@@ -13,10 +13,10 @@ import numpy as np
 
 from tfrecord import _native
 from tfrecord.base.arrays import offsets_of
-from tfrecord.decode.survey import survey
+from tfrecord.base.buffers import Buffer
+from tfrecord.decode.survey import StoredKey, survey
 from tfrecord.errors import Damage, DamageError, TFRecordError
 from tfrecord.format.framing import FRAMING_SIZE
-from tfrecord.format.records import Records
 from tfrecord.index.entry import FileIndex
 from tfrecord.inspection.payloads import opens_event_file, parse
 from tfrecord.inspection.pictures import Pictures
@@ -116,24 +116,16 @@ class Sample:
             examples.append(payload)
         self._add_keys(examples, origins)
 
-    def add_layouts(self, records: Records) -> None:
-        """Takes a quick look at many more Examples: their keys, kinds and lengths, and what is no UTF-8."""
-        self.payloads["example"] += len(records)
-        for section, half in self.halves.items():
-            for key, stored in survey(
-                records.buffer, records.starts, records.sizes, section, ["bytes_list"]
-            ).items():
-                (seen := half.seen(key)).add(stored)
-                if stored.strings is None:
-                    continue
-                starts, sizes, _ = stored.strings.T.copy()
-                if not seen.strings.contents:
-                    some = Strings(records.buffer, starts[:SAMPLE_RECORDS], sizes[:SAMPLE_RECORDS])
-                    seen.add_strings(some.tolist(), self.detail, ())
-                if seen.strings.are_text:
-                    seen.strings.are_utf8 = len(_native.decode_text(records.buffer, starts, sizes)) == len(
-                        starts
-                    )
+    def add_layout(self, section: int, key: str, stored: StoredKey, buffer: Buffer) -> None:
+        """Takes a quick look at a key of many Examples: its kinds and lengths, and whether it is text."""
+        (seen := self.halves[section].seen(key)).add(stored._replace(integers=None))
+        if stored.strings is None:
+            return
+        starts, sizes, _ = stored.strings.T.copy()
+        if (room := SAMPLE_RECORDS - seen.strings.contents.total()) > 0:
+            seen.add_strings(Strings(buffer, starts[:room], sizes[:room]).tolist(), self.detail, ())
+        if seen.strings.are_utf8 and room < len(starts):
+            seen.strings.are_utf8 = len(_native.decode_text(buffer, starts, sizes)) == len(starts)
 
     def _add_keys(self, examples: list[bytes], origins: list[Origin]) -> None:
         """A key at a time for all the records, so that a wide table takes no step in Python for a value."""

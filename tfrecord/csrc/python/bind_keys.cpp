@@ -1,9 +1,11 @@
 // Tells which keys a batch of records has, and what they hold.
 #include <limits>
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 
 #include "../backend.h"
+#include "../key_table.h"
 #include "arrays.h"
 
 namespace tfr {
@@ -57,13 +59,33 @@ class Survey {
   Survey(const u8* buffer, Section section, u32 kept_kinds)
       : buffer_(buffer), section_(section), kept_kinds_(kept_kinds) {}
 
+  // Passes over all other keys, as quickly as decoding does. The names must differ, and outlive it.
+  void keep_only(nb::list names) {
+    wanted_.emplace(names.size());
+    for (const nb::handle each : names) {
+      const nb::bytes name = nb::cast<nb::bytes>(each);
+      wanted_->insert({name.c_str(), name.size()}, static_cast<u32>(keys.size()));
+      keys.push_back({{name.c_str(), name.size()}});
+    }
+  }
+
   void add_record(Span payload, i64 row) {
     in_record_.clear();
-    for_each_entry(payload, section_, [&](Span name, Message value) {
-      const size_t number = number_of({reinterpret_cast<const char*>(name.begin), name.size()});
+    const auto note = [&](size_t number, Message value) {
       if (std::exchange(keys[number].last_row, row) != row) in_record_.push_back(number);
       keys[number].last = value;  // of several entries with one key, the last counts
-    });
+    };
+    if (wanted_) {
+      found_.assign(keys.size(), {});
+      wanted_->locate(payload, section_, found_.data());
+      for (size_t number = 0; number < keys.size(); ++number) {
+        if (found_[number].bytes.begin) note(number, found_[number]);
+      }
+    } else {
+      for_each_entry(payload, section_, [&](Span name, Message value) {
+        note(number_of({reinterpret_cast<const char*>(name.begin), name.size()}), value);
+      });
+    }
     for (const size_t number : in_record_) {
       StoredKey& key = keys[number];
       ++key.records;
@@ -121,12 +143,16 @@ class Survey {
   const u32 kept_kinds_;
   std::unordered_map<std::string_view, size_t> numbers_;
   std::vector<size_t> in_record_;
+  std::optional<KeyTable> wanted_;
+  std::vector<Message> found_;
 };
 
-nb::list survey(nb::handle buffer_array, nb::handle starts, nb::handle sizes, u32 section, u32 kept_kinds) {
+nb::list survey(nb::handle buffer_array, nb::handle starts, nb::handle sizes, u32 section, u32 kept_kinds,
+                nb::handle only) {
   const View<const u8> buffer(buffer_array);
   const Ranges ranges(buffer.size(), starts, sizes, kFramingSize);
   Survey survey(buffer.data(), static_cast<Section>(section), kept_kinds);
+  if (!only.is_none()) survey.keep_only(nb::cast<nb::list>(only));
   {
     const WithoutGil released;
     for (size_t row = 0; row < ranges.rows(); ++row) {
@@ -137,6 +163,7 @@ nb::list survey(nb::handle buffer_array, nb::handle starts, nb::handle sizes, u3
   const auto array = [](ByteVector& bytes) { return bytes.size() ? nb::cast(to_numpy(bytes)) : nb::none(); };
   nb::list found;
   for (StoredKey& key : survey.keys) {
+    if (key.records == 0) continue;
     found.append(nb::make_tuple(nb::bytes(key.name.data(), key.name.size()), key.first_row, key.records,
                                 key.without_kind, key.kinds, key.lengths.to_tuple(), key.steps.to_tuple(),
                                 array(key.integers), array(key.floats), array(key.strings)));
@@ -148,7 +175,8 @@ nb::list survey(nb::handle buffer_array, nb::handle starts, nb::handle sizes, u3
 
 void bind_keys(nb::module_& module) {
   module.def("count_keys", count_keys, "buffer"_a, "starts"_a, "sizes"_a, "section"_a, "counts"_a);
-  module.def("survey", survey, "buffer"_a, "starts"_a, "sizes"_a, "section"_a, "kept_kinds"_a);
+  module.def("survey", survey, "buffer"_a, "starts"_a, "sizes"_a, "section"_a, "kept_kinds"_a,
+             "only"_a.none());
 }
 
 }  // namespace tfr
