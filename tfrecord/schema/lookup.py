@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
-from itertools import repeat
 from typing import Any, cast
 
 import numpy as np
@@ -61,18 +60,16 @@ class Lookup(StringSpec):
             self._set(unknown=int(as_default(operator.index(self.unknown), np.int64, ())))
 
     def compile_at(self, table: Table, site: Site) -> Compiled:
-        items, id_of = Items(table, site, site.string_column(Content.STRINGS)), _number(self._names)
+        items, names = Items(table, site, site.string_column(Content.STRINGS)), _index(self._names)
 
         def assemble(decoded: Decoded) -> Integers:
             strings = decoded.records.buffer, *items.places(decoded)
-            texts = _native.decode_text(*strings)
-            if len(texts) < len(strings[1]):  # one is no UTF-8, and so no name
-                texts = [each.decode(errors="surrogateescape") for each in Strings(*strings).tolist()]
-            ids = np.fromiter(map(id_of.get, texts, repeat(-1)), np.int64, len(texts))
+            ids: Integers = names.find(*strings).view(np.int64)
             if self.unknown is not None:
                 ids[ids < 0] = self.unknown
             elif (item := first_true(ids < 0)) is not None:
-                problem = f"is {texts[item][:100]!r}, which is not among the names; add it, or give unknown="
+                text = bytes(Strings(*strings)[item][:100]).decode(errors="backslashreplace")
+                problem = f"is {text!r}, which is not among the names; add it, or give unknown="
                 raise items.misfit(decoded, item, problem)
             return ids
 
@@ -95,8 +92,8 @@ class Lookup(StringSpec):
 
 
 @lru_cache(8)  # a spec is compiled for each decoder, and a vocabulary may be large
-def _number(names: tuple[str, ...]) -> dict[str, int]:
-    return {name: number for number, name in enumerate(names)}
+def _index(names: tuple[str, ...]) -> _native.Names:
+    return _native.Names([name.encode() for name in names])
 
 
 def _read_names(path: str) -> list[str]:

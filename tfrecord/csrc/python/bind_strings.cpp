@@ -1,5 +1,9 @@
-// Reads a batch of byte strings as text, as tensors or as zlib streams. Where a function returns an index, it
-// is that of the first string that failed, or -1.
+// Reads a batch of byte strings as text, as names, as tensors or as zlib streams. Where a function returns an
+// index, it is that of the first string that failed, or -1.
+#include <algorithm>
+#include <vector>
+
+#include "../backend.h"
 #include "../tensor.h"
 #include "../zlib_string.h"
 #include "arrays.h"
@@ -53,6 +57,47 @@ nb::list decode_text(nb::handle buffer, nb::handle starts, nb::handle sizes) {
   }
   return texts;
 }
+
+// A hash table with open addressing, whose names lie end to end so that a large one stays in the cache.
+class Names {
+ public:
+  explicit Names(nb::list names) : bounds_{0} {
+    size_t capacity = 1;
+    while (capacity <= 2 * names.size()) capacity *= 2;
+    slots_.assign(capacity, -1);
+    for (const nb::handle each : names) {
+      const View<const u8> name(each);
+      slots_[slot_of({name.data(), name.data() + name.size()})] = static_cast<int>(bounds_.size() - 1);
+      text_.insert(text_.end(), name.data(), name.data() + name.size());
+      bounds_.push_back(text_.size());
+    }
+  }
+
+  nb::object find(nb::handle buffer, nb::handle starts, nb::handle sizes) const {
+    const Strings strings(buffer, starts, sizes);
+    ByteVector ids;
+    {
+      const WithoutGil released;
+      for (size_t row = 0; row < strings.size(); ++row) ids.append(i64{slots_[slot_of(strings[row])]});
+    }
+    return nb::cast(to_numpy(ids));
+  }
+
+ private:
+  // The slot that has this name, or else a free one.
+  size_t slot_of(Span name) const {
+    for (size_t hash = crc32c(name.begin, name.size());; ++hash) {
+      const size_t slot = hash & (slots_.size() - 1);
+      if (slots_[slot] < 0) return slot;
+      const size_t* const bounds = &bounds_[static_cast<size_t>(slots_[slot])];
+      if (std::equal(name.begin, name.end, text_.data() + bounds[0], text_.data() + bounds[1])) return slot;
+    }
+  }
+
+  std::vector<int> slots_;
+  std::vector<u8> text_;
+  std::vector<size_t> bounds_;
+};
 
 nb::tuple tensor_headers(nb::handle buffer, nb::handle starts, nb::handle sizes) {
   const Strings strings(buffer, starts, sizes);
@@ -118,6 +163,9 @@ nb::object inflated_sizes(nb::handle buffer, nb::handle starts, nb::handle sizes
 
 void bind_strings(nb::module_& module) {
   module.def("decode_text", decode_text, "buffer"_a, "starts"_a, "sizes"_a);
+  nb::class_<Names>(module, "Names")
+      .def(nb::init<nb::list>(), "names"_a)
+      .def("find", &Names::find, "buffer"_a, "starts"_a, "sizes"_a);
   module.def("tensor_headers", tensor_headers, "buffer"_a, "starts"_a, "sizes"_a);
   module.def("tensor_values", tensor_values, "buffer"_a, "starts"_a, "sizes"_a, "dtype"_a, "out"_a,
              "out_sizes"_a);
