@@ -5,16 +5,17 @@ import subprocess
 import sys
 
 import numpy as np
-import pyarrow as pa
 import pytest
-from ml_dtypes import bfloat16
 
 import tfrecord
+from tests.dali.pipelines import epoch, passing
 from tests.schema.test_composition import exactly
 from tests.support import files, wire
 from tests.support.wire import example, strings
-from tfrecord import Fixed, List, Raw, Sequence, Stack, Tensor
+from tfrecord import Fixed, List, Loader, Raw, Sequence, Stack, Tensor
 from tfrecord.write.encoder import Encoder
+
+pa, bfloat16 = pytest.importorskip("pyarrow"), pytest.importorskip("ml_dtypes").bfloat16
 
 VALUES = np.array([[1.5, -(2.0**100)], [np.inf, 2.0**-130]], bfloat16)
 FEATURES = {
@@ -78,3 +79,27 @@ def test_the_name_needs_no_import_and_a_missing_package_is_named():
         b"tfrecord-gpu[bfloat16]"
         in subprocess.run([sys.executable, "-c", hidden], capture_output=True).stderr
     )
+
+
+def test_pytorch_gets_its_own_type_and_a_writer_takes_that_back(ds, tmp_path):
+    torch = pytest.importorskip("torch")
+    (batch,) = tfrecord.torch.Loader(ds, 2)
+    for output in batch.values():
+        tensor = output if torch.is_tensor(output) else output.padded()
+        assert (tensor.dtype, tensor.tolist()) == (torch.bfloat16, [VALUES.tolist()] * 2)
+    assert bytes(Encoder(FEATURES).batch(batch)) == (tmp_path / "data").read_bytes()
+
+
+def test_dali_gets_float32(ds):
+    (outputs,) = epoch(passing(Loader(ds, 2), 2))
+    assert [exactly(output) for output in outputs] == [[exactly(VALUES.astype("f4"))] * 2] * len(FEATURES)
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_the_same(gpu, ds):
+    (batch,) = Loader(ds, 2, device="cuda:0")
+    for name, output in batch.items():
+        array = output if hasattr(output, "shape") else output.padded()
+        assert exactly(array.get()) == exactly(np.stack([VALUES] * 2)), name
+    with pytest.raises(ValueError, match=r"host=\['dense'\]"):
+        passing(Loader(ds, 2, device="cuda:0"), 2, device_id=0)

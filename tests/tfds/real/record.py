@@ -271,6 +271,29 @@ def write_with_template(name):
     return tfds.builder_from_directory(folder)
 
 
+def write_episodes(name):
+    """In the layout of RLDS. Every second episode ends in a reward."""
+
+    def episode(number):
+        last = number % 3 + 1
+        steps = [
+            {
+                "action": np.float32([number, step]),
+                "observation": {"image": np.full((2, 2, 3), step, np.uint8)},
+                "reward": float(step == last and number % 2),
+                "is_first": step == 0,
+                "is_last": step == last,
+            }
+            for step in range(last + 1)
+        ]
+        return {"episode_id": number, "steps": steps}
+
+    step = {"action": F.Tensor(shape=(2,), dtype=np.float32), "observation": {"image": F.Image()}}
+    step |= {"reward": np.float32, "is_first": np.bool_, "is_last": np.bool_}
+    features = F.FeaturesDict({"episode_id": np.int64, "steps": F.Dataset(step)})
+    write(name, features, {"train": list(map(episode, range(6)))})
+
+
 def first_form(feature):
     """features.json as the releases before 4.5 wrote it."""
     if isinstance(feature, F.Translation | F.TranslationVariableLanguages):
@@ -408,6 +431,7 @@ def main():
 
     features = F.FeaturesDict({"image": F.Image(), "label": F.ClassLabel(names=SHAPES), "radius": np.float32})
     write("shapes", features, {"train": some(drawing, 96), "test": some(drawing, 24)}, shards=2)
+    write_episodes("reach")
 
     with gzip.GzipFile("cases.json.gz", "wb", mtime=0) as file:
         file.write(json.dumps(cases).encode())
