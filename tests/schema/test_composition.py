@@ -195,6 +195,23 @@ def test_in_dali(tmp_path, name):
         assert rows == list(map(leaves, expected)), leaf.spec
 
 
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (List(Bytes("ab"), 2, pad="edge"), [[97, 98]] * 2),
+        (List(Text("ab"), 2, pad="edge"), ["ab"] * 2),
+        (List(Hash(9, 7), 2, pad="edge"), [7, 7]),
+        (List(Hash(9, 7), 2, pad="zeros"), [0, 0]),
+        (Sequence(Fixed("int16", 2, -1), 3, pad="edge"), [[-1, -1]] * 3),
+        (Sequence(List(Bytes("a"), 2, pad="edge"), 3, pad="edge"), [[[97]] * 2] * 3),
+    ],
+)
+def test_the_default_pads_where_there_is_no_item_to_repeat(dataset, spec, expected):
+    is_list = isinstance(spec, List)
+    ds = dataset(spec, wire.example(x=wire.strings()) if is_list else wire.feature_lists(x=[]))
+    assert np.asarray(ds[0]["x"]).tolist() == expected
+
+
 def test_frames_reach_dalis_image_decoder(dataset):
     dali, image = pytest.importorskip("nvidia.dali"), pytest.importorskip("PIL.Image")
 

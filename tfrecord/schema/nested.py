@@ -7,16 +7,19 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tfrecord.base.arguments import at_least
 from tfrecord.base.arrays import Integers, first_true
 from tfrecord.base.public import public
 from tfrecord.format.encoding import NO_STRINGS
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
+from tfrecord.schema.arguments import as_default
 from tfrecord.schema.batches import grouped
 from tfrecord.schema.feature import Compiled, FeatureSpec, Site, StringSpec, stored_key
 from tfrecord.schema.output import BYTES, OutputType
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.storing import Stored, StoreFeature, Storer, as_items
+from tfrecord.schema.storing import Stored, StoreFeature, Storer, as_items, as_string
 from tfrecord.schema.strings import Bytes
 from tfrecord.schema.table import Assemble, Decoded, Pad, Rule, Table
 
@@ -45,10 +48,27 @@ class _Repeated(Spec):
 
     @property
     def runs_on_device(self) -> bool:
-        return self.spec.runs_on_device and self.output_type.is_numeric
+        pads_as_kernels_do = self._default_row() is None
+        return self.spec.runs_on_device and self.output_type.is_numeric and pads_as_kernels_do
 
     def _group(self, items: Any, counts: Integers) -> Any:
-        return grouped(items, counts, self.spec.output_type, self.count, self.pad)
+        rows = grouped(items, counts, self.spec.output_type, self.count, self.pad)
+        if self.pad == "edge":
+            for empty in np.flatnonzero(counts == 0).tolist():
+                rows[empty] = self._default_row() or rows[empty]
+        return rows
+
+    def _default_row(self) -> list[Any] | None:
+        """What `pad="edge"` gives where there is no item to repeat, if the spec has a default."""
+        spec, item_type = self.spec, self.spec.output_type
+        item = spec._default_row() if isinstance(spec, List) else getattr(spec, "default", None)  # noqa: SLF001
+        if self.pad != "edge" or item is None:
+            return None
+        if isinstance(spec, Bytes):
+            item = np.frombuffer(bytearray(as_string(item)), np.uint8)
+        elif item_type.is_dense:
+            item = as_default(item, item_type.dtype, item_type.shape or ())
+        return [item] * (self.count or 0)
 
     def _items_storer(self) -> Callable[[Any, Stored], list[Any]]:
         store, item_type = self.spec.feature_storer(), self.spec.output_type
@@ -73,6 +93,7 @@ class List(_Repeated, FeatureSpec):
     """Each string of a bytes_list, read by `spec`.
 
     `count` takes the first so many. Fewer is an error, unless `pad` is "zeros", or "edge" for the last again.
+    With no item at all, "edge" repeats the default of `spec`, or else gives zeros.
     """
 
     def __post_init__(self) -> None:

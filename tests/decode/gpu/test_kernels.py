@@ -104,7 +104,7 @@ STEP_READERS = [
     *(Sequence(spec, key="a") for spec in READERS if isinstance(spec, Fixed | Hash)),
     Sequence(Fixed("int32", (), 5), 1, key="a"),
     Sequence(List(Hash(7), 1), 3, key="a"),
-    Sequence(Fixed("int64", (2,), 5), 4, pad="edge", key="a"),
+    Sequence(Fixed("int64", (2,)), 4, pad="edge", key="a"),
     Sequence(List(Hash(7), 2, pad="edge"), 3, pad="zeros", key="a"),
 ]
 
