@@ -36,6 +36,8 @@ class Report:
         damage: the first 1,000 of `damage_count` entries, and every bad image.
         ids: the ids of the damaged records that are listed, for `exclude=` with the same paths. There are
             none from the first file on whose length is in doubt.
+        turned: the path, number and offset of each record with an image that DALI's decoder turns by its EXIF
+            tag, unless it is given `adjust_orientation=False`. These records are intact.
     """
 
     path: str
@@ -44,6 +46,7 @@ class Report:
     damage: list[Damage]
     damage_count: int
     ids: tuple[int, ...] = ()
+    turned: tuple[tuple[str, int, int], ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -93,16 +96,18 @@ def add_damage(report: Report, damage: list[Damage], count: int | None = None) -
 def join_reports(paths: list[str], outcomes: Iterable[Outcome]) -> Report:
     """One report for all the files. The first I/O failure is raised."""
     whole, ids = Report(some_of(paths, 3), 0, "none", [], 0), list[int]()
+    turned: list[tuple[str, int, int]] = []
     for outcome in outcomes:
         if outcome.error:
             raise outcome.error
         report = outcome.report
         codec = whole.compression if whole.records else report.compression
         whole = replace(whole, records=whole.records + report.records, compression=codec)
+        turned += report.turned
         if not report.ok:
             whole = add_damage(whole, report.damage, report.damage_count)
             ids += [each for each in map(outcome.id_of, report.damage) if each is not None]
-    return replace(whole, ids=tuple(dict.fromkeys(ids)))
+    return replace(whole, ids=tuple(dict.fromkeys(ids)), turned=tuple(turned))
 
 
 def fail(path: str, error: Exception) -> Outcome:

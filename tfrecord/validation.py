@@ -124,7 +124,7 @@ class Validate(Job[Outcome]):
             report = Report(path, images.records, images.codec, [], 0)
         report = add_damage(replace(report, records=report.records - len(images.bad)), images.bad)
         report.damage.sort(key=lambda each: each.offset)
-        return Outcome(report, product=images.found_keys)
+        return Outcome(replace(report, turned=tuple(images.turned)), product=images.found_keys)
 
     def takes_all_threads(self) -> bool:
         return bool(self.image_keys)

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image, ImageFile
 
 import tfrecord
-from tests.dali.pipelines import pipeline
+from tests.dali.pipelines import arrays, pipeline
 from tests.support import files, wire
 from tests.support.wire import example, integers, strings
 from tfrecord.inspection import image_check
@@ -178,3 +178,34 @@ def test_one_file_among_small_ones_keeps_all_threads_busy(cli, monkeypatch):
     monkeypatch.setattr(image_check, "image_fault", lambda image: together.wait() and None)
     paths = write("a", [JPEG] * 3), write("b", []), write("c", [])
     assert cli("validate", *paths, "--images", "image", "-j", 3).status == 0
+
+
+def oriented(format, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return encoded(format, exif=exif)
+
+
+def test_the_images_that_dali_turns_are_named_and_not_excluded(cli):
+    formats = "JPEG", "PNG", "WEBP", "TIFF"
+    images = [oriented(format, each) for format in formats for each in (1, 2, 6)]
+    images += [JPEG, encoded("JPEG", xmp=b'<x tiff:Orientation="6"/>'), oriented("JPEG", 0)]
+    path = write("a", [*images, oriented("JPEG", 6)[:-200]])
+
+    fn = pytest.importorskip("nvidia.dali.fn")
+    batch = [np.frombuffer(image, np.uint8) for image in images]
+
+    def define():
+        source = fn.external_source(lambda: batch)
+        return tuple(fn.decoders.image(source, adjust_orientation=each) for each in (True, False))
+
+    pairs = zip(*arrays(pipeline(define, len(batch)).run()), strict=True)
+    turned = [number for number, pair in enumerate(pairs) if not np.array_equal(*pair)]
+    assert turned == [1, 2, 4, 5, 7, 8, 10, 11]
+
+    report, ds = tfrecord.validate(path, images="image"), tfrecord.Dataset(path)
+    assert (list(report.turned), report.ids) == (list(map(ds.locate, turned)), (len(images),))
+    ran = cli("validate", write("b", images), "--images", "image")
+    assert (ran.status, "note: b: records 1, 2, 4, 5, 7, 8, 10, 11 have an EXIF" in ran.out) == (0, True)
+    assert cli("validate", "b", "--images", "image", "--json").lines[0]["turned"] == turned
+    assert "8 of 15 sampled images, first in id 1 (record 1 of b), have an EXIF" in cli("inspect", "b").out

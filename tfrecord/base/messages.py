@@ -10,6 +10,11 @@ from types import ModuleType
 
 from tfrecord.base.public import public
 
+TURNED = (
+    "an EXIF orientation, by which DALI's decoder turns an image and TensorFlow's does not. Boxes and masks "
+    "then fit only with adjust_orientation=False"
+)
+
 
 def place(path: str, record: int, offset: int) -> str:
     return f"{path}: record {record} at offset {offset}"

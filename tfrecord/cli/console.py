@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any, TextIO
 
-from tfrecord.base.messages import describe_error, plural, printable
+from tfrecord.base.messages import TURNED, describe_error, plural, printable, some_of
 from tfrecord.base.progress import clear_bars
 
 if TYPE_CHECKING:
@@ -63,6 +63,11 @@ class Console:
             self.say(str(damage) if record_id is None else f"{damage} (id {record_id})")
         if report.damage_count > len(report.damage):
             self.say(f"{report.path}: {report.damage_count - len(report.damage):,} more, not listed")
+        if numbers := [str(record) for _, record, _ in report.turned]:
+            which = (
+                f"record {numbers[0]} has" if len(numbers) == 1 else f"records {some_of(numbers, 20)} have"
+            )
+            self.say(f"{report.path}: {which} {TURNED}", "note")
         if outcome.error:
             error = describe_error(outcome.error)
             self.alert("error", error if report.path in error else f"{report.path}: {error}")
@@ -98,4 +103,5 @@ def _as_json(outcome: Outcome) -> dict[str, Any]:
         "damage": [
             {key: getattr(each, key) for key in keys} | {"id": outcome.id_of(each)} for each in report.damage
         ],
+        **({"turned": [record for _, record, _ in report.turned]} if report.turned else {}),
     }

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from importlib.util import find_spec
+from itertools import tee
 from typing import Any, NamedTuple
 
 from tfrecord.base.arrays import Shape
@@ -54,6 +56,8 @@ class StringContents:
     contents: Counter[str] = field(default_factory=Counter)
     are_utf8: bool = True
     first_non_image: Origin | None = None
+    turned: int = 0  # images that DALI's decoder turns by their EXIF tag, from Detail.STATISTICS on
+    first_turned: Origin | None = None
     tensors: Tensors = field(default_factory=Tensors)
 
     @property
@@ -90,10 +94,20 @@ class StringContents:
         self.contents[image or ("TensorProto" if tensor else plain)] += count
         return tensor
 
+    def count_turned(self, strings: list[bytes], origins: Iterable[Origin]) -> None:
+        if self.images and find_spec("PIL"):
+            from tfrecord.inspection.image_faults import is_turned
+
+            turned = [origin for each, origin in zip(strings, origins, strict=False) if is_turned(each)]
+            self.turned += len(turned)
+            self.first_turned = self.first_turned or next(iter(turned), None)
+
     def merge(self, other: StringContents) -> None:
         self.contents += other.contents
         self.are_utf8 &= other.are_utf8
         self.first_non_image = self.first_non_image or other.first_non_image
+        self.turned += other.turned
+        self.first_turned = self.first_turned or other.first_turned
         self.tensors.dtypes |= other.tensors.dtypes
         self.tensors.shapes |= other.tensors.shapes
 
@@ -125,6 +139,7 @@ class Seen:
                 self.numbers.add(numbers)
 
     def add_strings(self, strings: list[bytes], detail: Detail, origins: Iterable[Origin]) -> None:
+        origins, for_turned = tee(origins)
         if self.strings.first_non_image is None:
             others = (
                 origin for each, origin in zip(strings, origins, strict=False) if not image_format(each)
@@ -139,6 +154,7 @@ class Seen:
         if detail >= Detail.STATISTICS:
             self.sizes.add(list(map(len, strings)))
             self.words.add(counts)
+            self.strings.count_turned(strings, for_turned)
 
     def merge(self, other: Seen) -> None:
         self.records += other.records

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrecord.base.messages import plural
+from tfrecord.base.messages import TURNED, plural
 from tfrecord.inspection.payloads import IMAGE_FORMATS
 from tfrecord.inspection.sample import Half, Sample
 from tfrecord.inspection.seen import Origin, Seen, StringContents
@@ -177,6 +177,12 @@ class Findings:
                 f"{strings.non_images:,} of {strings.contents.total():,} sampled values "
                 f"{'is' if strings.non_images == 1 else 'are'} no image, first in {self.id_of(first)} "
                 f"(record {first.record} of {first.path})"
+            )
+        if first := strings.first_turned:
+            verb = "has" if strings.turned == 1 else "have"
+            yield (
+                f"{strings.turned:,} of {strings.images:,} sampled images, first in {self.id_of(first)} "
+                f"(record {first.record} of {first.path}), {verb} {TURNED}"
             )
         layout = None if self.folder and self.folder.leaves else self.sample.raw_layout(half, name)
         if layout and layout[1] in _DTYPES_OF_SIZE:
