@@ -17,8 +17,9 @@ from tfrecord.decode.decoder import Batch, Decoder
 from tfrecord.feed.feed import Feed, Transform, find_slow_storage
 from tfrecord.feed.loop import EpochSetter, Loop, Looping
 from tfrecord.feed.ranks import ShardRequest
-from tfrecord.order.order import BlockRules, LastBatch, Steps, digest_of
-from tfrecord.order.schedule import Order, Sampler, Schedule
+from tfrecord.order.course import Course
+from tfrecord.order.order import BlockRules, LastBatch, Order, Steps, digest_of
+from tfrecord.order.schedule import Sampler, Schedule
 from tfrecord.read.views import View
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class Loader(Looping):
             raise ValueError("transform is for batches on the host; on a GPU, do that work in the loop")
         schedule = Schedule(
             view,
-            view.blend(),
+            Course(view, order),
             Steps(at_least(1, "batch_size", batch_size), shard_id or 0, num_shards or 1, last_batch),
             order,
             0 if seed is None else operator.index(seed),

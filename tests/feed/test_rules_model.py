@@ -157,7 +157,7 @@ def test_a_state_from_between_two_evened_steps_gives_each_record_once(paths, ord
     stopped = make(batch_size, shards)
     before = flat(flat(steps(loader, len(loader) - 1)) for loader in stopped)
     assert len(stopped[0].state_dict()["rest"]) == shards
-    for sizes in [(1, shards)] if order == "blocks" else [(1, 1), (2, 3), (5, 8)]:
+    for sizes in [(1, shards), (1, 1), (2, 3), (5, 8)]:
         resumed = make(*sizes)
         after = flat(flat(each.load_state_dict(stopped[0].state_dict()) or steps(each)) for each in resumed)
         assert sorted(before + after) == list(range(RECORDS))

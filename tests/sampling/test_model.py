@@ -142,11 +142,11 @@ def test_any_nesting(folders, seed, shuffle):
     before = together(group, rng.randrange(len(group[0])))
     state = json.loads(json.dumps(group[0].state_dict()))
     assert all(loader.state_dict() == state for loader in group)
-    resumed = loaders(7, shards if shuffle == "blocks" else 2)
+    resumed = loaders(7, rng.choice((shards, 2)) if shuffle == "blocks" else 2)
     for loader in resumed:
         loader.load_state_dict(state)
     after = together(resumed)
-    if shuffle == "blocks" and shards > 1:
+    if shuffle == "blocks" and (shards, len(resumed)) != (1, 1):
         assert sorted(before + after) == sorted(epochs[1])
     else:
         assert before + after == epochs[1]

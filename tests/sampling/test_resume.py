@@ -66,7 +66,7 @@ def test_block_order_resumes_inside_compressed_files_with_another_batch_size(tmp
         assert flat(steps(restored(Loader(ds, 3, **options), state))) == expected[4 * count :]
 
 
-@pytest.mark.parametrize("name", ["sequential", "shuffled", "sampler"])
+@pytest.mark.parametrize("name", ORDERS)
 @pytest.mark.parametrize(("batch_size", "count"), [(4, 3), (7, 1), (1, 40)])
 def test_a_state_resumes_on_other_shards_and_batch_sizes(ds, name, batch_size, count):
     before = [Loader(ds, 3, shard_id=k, num_shards=2, **ORDERS[name]) for k in range(2)]
@@ -154,11 +154,6 @@ def test_moving_inside_a_loop_throws_away_what_was_prefetched(ds, options):
     [
         ({"shuffle": True, "seed": 1}, {"shuffle": True, "seed": 2}, "seed"),
         ({"shuffle": True}, {}, "order"),
-        (
-            {**ORDERS["blocks"], "num_shards": 1},
-            {**ORDERS["blocks"], "shard_id": 0, "num_shards": 3},
-            "num_shards",
-        ),
         (ORDERS["sampler"], {"sampler": lambda _: range(50)}, "sampled"),
     ],
 )

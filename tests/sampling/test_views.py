@@ -170,9 +170,9 @@ def test_a_state_fits_only_its_own_view(ds):
         ds.select(np.arange(50)[::-1]),
         *ds.split([0.5, 0.5]),
         ds.split([0.5, 0.5], seed=1)[0],
-        mix([ds[:50], ds[50:]], weights=[0.5, 0.5]),
-        mix([ds[:50], ds[50:]], weights=[0.4, 0.6]),
-        mix([ds[:50], ds[50:]], weights=[0.4, 0.6], length=7),
+        mix([ds[:50], ds[50:]]),
+        mix([ds[:40], ds[40:]], weights=[0.5, 0.5]),
+        mix([ds[:30], ds[30:]], weights=[0.5, 0.5]),
     ]
     for view in views:
         state = Loader(view, 4).state_dict()

@@ -66,19 +66,20 @@ def test_a_state_loaded_before_the_group_resumes_in_it(ds):
     assert sorted(flat(seen)) == list(range(22))
 
 
-def test_block_order_resumes_only_on_as_many_ranks(ds):
+def test_block_order_resumes_on_the_ranks_that_its_loop_finds(ds):
     loader, resumed, alone = (Loader(ds, 4, shuffle="blocks") for _ in range(3))
     with as_rank(1, 2):
         assert loader.state_dict()["num_shards"] == 2
         steps(loader, 1)
     state = loader.state_dict()  # after the group has ended
-    steps(alone, 1)
+    before = flat(steps(alone, 1))
     alone.load_state_dict(alone.state_dict())
     with as_rank(1, 2):
         resumed.load_state_dict(state)
         assert steps(resumed) == plain(ds, 0, 1, 2, "blocks")[1:]
-        with pytest.raises(ValueError, match="on 1 shards, so it cannot resume on 2"):
-            next(iter(alone))
+        other = Loader(ds, 4, shuffle="blocks", shard_id=0, num_shards=2)
+        other.load_state_dict(alone.state_dict())
+        assert sorted(before + flat(steps(other)) + flat(steps(alone))) == list(range(22))
 
 
 class Labelled(Loader):

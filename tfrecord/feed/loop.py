@@ -128,6 +128,7 @@ class Loop:
         if self.queue:
             self.queue.check_empty()
         self._leave()
+        self.schedule = self.schedule.rewind(position)
         self._data_name, self._count = None, EpochCount(position.epoch)
         self._start, self._position = position, None
         self.resumes, self.knows_epoch = resumes, True
@@ -146,20 +147,13 @@ class Loop:
         """Plain values with which `load` makes a new loop of the same settings go on as this one would."""
         if not self.knows_epoch:
             return {}
-        return {
-            "position": tuple(self.position),
-            "start": tuple(self.next_start),
-            "resumes": self.resumes,
-            "block_order": self.schedule.blocks.version,
-            "shard": (self.schedule.steps.shard_id, self.schedule.steps.num_shards),
-        }
+        saved = {"position": tuple(self.position), "resumes": self.resumes}
+        return {**saved, "state": self.schedule.state(self.next_start) | {"sampled": None}}
 
     def load(self, saved: Mapping[str, Any]) -> None:
         if saved:
-            self.seek(Position(*saved["start"]), saved["resumes"])
-            self._position = Position(*saved["position"])
-            blocks = self.schedule.blocks._replace(version=saved["block_order"])
-            self.schedule = replace(self._on_shard(ShardChoice(*saved["shard"])), blocks=blocks)
+            self.restore(saved["state"])
+            self._position, self.resumes = Position(*saved["position"]), saved["resumes"]
 
     def close(self) -> None:
         self._is_closed = True
@@ -181,14 +175,12 @@ class Loop:
 
     def take_shard(self, seek_mesh: bool = False) -> ShardChoice:
         choice = self.shard.choose(seek_mesh)
-        schedule, before, start = self._on_shard(choice), self.schedule.steps.num_shards, self._start
-        is_within_epoch = start is not None and 0 < start.consumed < schedule.length(start.epoch)
-        if schedule.order == "blocks" and is_within_epoch and before != choice.num_shards:
-            raise ValueError(
-                f"the loaded state is of block order on {before} shards, so it cannot resume on "
-                f"{choice.num_shards}; call set_epoch to go on with the next epoch"
-            )
-        self.schedule = schedule
+        before, start = self.schedule, self._start
+        self.schedule = self._on_shard(choice)
+        if start and start.consumed and not self.resumes and before.steps.num_shards != choice.num_shards:
+            self.schedule, _ = self.schedule.restore(
+                before.state(start)
+            )  # an endless loop has changed shards
         if self._data_name:
             self._count = _shared_counts.setdefault((self._data_name, *choice[:2]), EpochCount())
         return choice
@@ -252,14 +244,8 @@ class Loop:
     def _begin_comparison(self, lap: Lap) -> None:
         from tfrecord.feed.peers import Comparison  # late, since one process has no use for it
 
-        schedule, (epoch, consumed, _) = self.schedule, lap.start
-        description = {
-            **schedule.identity(epoch),
-            "batch_size": schedule.steps.batch_size,
-            "last_batch": schedule.steps.last_batch,
-            "epoch": epoch if schedule.epochs_differ else None,
-            "consumed": consumed,
-        }
+        schedule, epoch = self.schedule, lap.start.epoch
+        description = schedule.describe(lap.start)
         # A program that names its shards may go through them on one rank, so nobody waits for the others.
         waits = not lap.choice.is_given
         lap.comparison = Comparison.begin(Rank(*lap.choice[:2]), description, waits)

@@ -34,6 +34,7 @@ CURES = {
     "sampled": UNREPEATABLE_SAMPLER,
     "epoch": "A loop that one rank runs alone uses up an epoch; give it its own loader, with num_shards=1",
     "consumed": "Load the same state on every rank, and give a loop that one rank runs alone its own loader",
+    "progress": "Load the same state on every rank",
 }
 
 _boards: WeakKeyDictionary[object, Board] = WeakKeyDictionary()  # by process group

@@ -44,7 +44,7 @@ def as_shares(name: str, given: Iterable[float], relative: bool = False) -> list
     return [Fraction(count, whole) for count in counts]
 
 
-def _as_counts(shares: Iterable[Fraction], limit: float = math.inf) -> list[int] | None:
+def _as_counts(shares: Iterable[Fraction | int], limit: float = math.inf) -> list[int] | None:
     """The numerators over a common denominator, or None if that is above the limit."""
     fractions, common = list(shares), 1
     for share in fractions:
@@ -138,7 +138,7 @@ class Forks:
 
     @classmethod
     def over(
-        cls, sides: Sequence[Forks], shares: Sequence[Fraction], period: int | None, depth: int = 0
+        cls, sides: Sequence[Forks], shares: Sequence[Fraction | int], period: int | None, depth: int = 0
     ) -> Forks:
         """With a `period`, the sides take turns within it."""
         counts = _as_counts(shares) or []

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from fractions import Fraction
-from functools import cache, partial, reduce
-from itertools import accumulate, islice, pairwise, starmap
+from functools import cache, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from tfrecord.base.arrays import Integers, as_array
-from tfrecord.order import order
-from tfrecord.order.blend import Forks, ingredients, passes
-from tfrecord.order.order import BlockOrder, BlockRules, Runs, Steps, Window, key_for, permuted
+from tfrecord.order.blend import Forks
+from tfrecord.order.course import Course
+from tfrecord.order.deal import Bookmark, Deal, Piece
+from tfrecord.order.order import BlockOrder, BlockRules, Runs, Window, permuted
 from tfrecord.order.picks import picks_of
-from tfrecord.order.source import Blend, Ingredient, Layout
+from tfrecord.order.source import Ingredient
 
-MIN_WINDOW_BYTES, MAX_FULL_WINDOWS = 8 << 20, 16  # of a source in a mix; more sources share that much
+NO_IDS = np.zeros(0, np.int64)
 POSITIONS_AHEAD = 8192
 
 
@@ -43,24 +43,26 @@ def _in_order(positions: range, length: int, key: int | None) -> Integers:
     return as_array(positions) if key is None else permuted(positions.start, positions.stop, length, key)
 
 
-def blended_epoch(blend: Blend, epoch: int, seed: int | None, step_length: int) -> Epoch:
+def blended_epoch(course: Course, epoch: int, seed: int | None, step_length: int) -> Epoch:
     """Each source is in stored order, or with a seed is permuted anew for each pass."""
-    forks, sources = Forks.of(blend, keep_turns=seed is None), ingredients(blend)
-    names = [picks_of(source.ids) for source in sources]
+    forks, marks, names = course.forks, course.marks, [picks_of(source.ids) for source in course.sources]
 
-    def drawn(number: int, draws: range) -> Integers:
-        length = len(names[number])
-        parts = [
-            _in_order(part, length, None if seed is None else key_for(seed, "source", number, each))
-            for each, part in passes(draws, length)
-        ]
-        return names[number](np.concatenate([np.zeros(0, np.int64), *parts]))
+    def draw_from(source: int, draws: range) -> Integers:
+        if not draws:
+            return NO_IDS
+        mark, parts = marks[source], []
+        for piece in mark.move_to(draws.start).list_next(len(draws)):
+            number, first = divmod(piece.start, mark.records)
+            key = None if seed is None else mark.key_of_pass(seed, number)
+            parts.append(_in_order(range(first, first + piece.stop - piece.start), mark.records, key))
+        return names[source](np.concatenate(parts))
 
     def ids(positions: range) -> Integers:
-        begin, end = (epoch * blend.length + each for each in (positions.start, positions.stop))
-        return forks.merge(begin, end, starmap(drawn, enumerate(forks.draws(begin, end))))
+        draws, first = course.find_draws(epoch, positions.start, positions.stop), epoch * course.length
+        drawn = map(draw_from, range(len(draws)), draws)
+        return forks.merge(first + positions.start, first + positions.stop, drawn)
 
-    return _in_stretches(ids, blend.length, POSITIONS_AHEAD // step_length * step_length)
+    return _in_stretches(ids, course.length, POSITIONS_AHEAD // step_length * step_length)
 
 
 def _in_stretches(ids: Callable[[range], Integers], length: int, ahead: int) -> Epoch:
@@ -89,7 +91,7 @@ class Walk:
         self.ahead = deque(islice(windows, 2))
 
     def take(self, count: int, used: list[Window]) -> Integers:
-        parts = [np.zeros(0, np.int64)]
+        parts = [NO_IDS]
         while count:
             used.append(window := self.ahead[0])
             parts.append(window.ids[self._taken : self._taken + count])
@@ -101,92 +103,62 @@ class Walk:
         return np.concatenate(parts)
 
 
-def _windows(
-    blocks: BlockOrder, position: int, *id_maps: Callable[[Integers], Integers] | None
-) -> Iterator[Window]:
-    """From this position on, without the ids before it."""
-    while position < blocks.length:
-        window = blocks.window_at(position)
-        ids = reduce(
-            lambda ids, id_map: id_map(ids), filter(None, id_maps), window.ids[position - window.begin :]
-        )
-        yield Window(position, ids)
-        position = window.end
-
-
-def block_epoch(layout: Layout, steps: Steps, key: int, rules: BlockRules, taken: int) -> Epoch:
-    """From the id on that follows the `taken` first ones of this shard."""
-    blocks = BlockOrder(Runs.of(layout, key, rules), steps.share(int(layout.records.sum())), key)
-    walk = Walk(_windows(blocks, taken, layout.ids))
-
-    def draw(positions: range) -> Draw:
-        used: list[Window] = []
-        return Draw(walk.take(len(positions), used).copy, tuple(used), tuple(walk.ahead))
-
-    return draw
-
-
-class BlendedBlocks:
-    """Block order for a weighted mix.
-
-    The epoch has the same draws from each source as in any other order. Each shard takes a span of each pass
-    that they touch, and draws on its spans evenly.
-    """
+class BlockEpoch:
+    """Block order, from some position on. A source has no window until it is first drawn on."""
 
     def __init__(
-        self, blend: Blend, steps: Steps, epoch: int, seed: int, rules: BlockRules, taken: int
+        self,
+        sources: list[Ingredient],
+        deal: Deal,
+        shard_id: int,
+        seed: int,
+        rules: BlockRules,
+        consumed: int,
     ) -> None:
-        self._steps, self._seed, self._rules = steps, seed, rules
-        self._position, self._length = taken, blend.length
-        # Draws are dealt to seats in turn. If they do not divide evenly, the extra ones go to the first
-        # seats, so the shards with the longer epoch take those.
-        lengths = [len(steps.share(blend.length, each)) for each in range(steps.num_shards)]
-        self._seat = sorted(range(steps.num_shards), key=lambda each: -lengths[each]).index(steps.shard_id)
-
-        draws = Forks.of(blend, keep_turns=False).draws(epoch * blend.length, (epoch + 1) * blend.length)
-        full_windows = len(draws) if rules.version == 1 else min(len(draws), MAX_FULL_WINDOWS)
-        self._min_window_bytes = max(
-            1, min(MIN_WINDOW_BYTES, order.WINDOW_BYTES) * full_windows // len(draws)
-        )
-        dealt = list(accumulate(map(len, draws), initial=0))
-        counts = [Fraction(len(self._span(first, last))) for first, last in pairwise(dealt)]
-        self._forks = Forks.over([Forks()] * len(draws), counts, None)
-        skipped = self._forks.draws(0, self._position)
-        self._walks = [
-            Walk(self._source_windows(number, source, draws[number], dealt[number], len(skipped[number])))
-            for number, source in enumerate(ingredients(blend))
+        self._position, forks = deal.count_taken(shard_id, consumed), deal.make_forks(shard_id)
+        skipped = forks.draws(0, self._position)
+        self._choose = _in_stretches(partial(_list_sources, forks), deal.length, POSITIONS_AHEAD)
+        self._windows = [
+            _list_windows(source, mark, deal.list_pieces(number, shard_id, len(skipped[number])), seed, rules)
+            for number, (source, mark) in enumerate(zip(sources, deal.marks, strict=True))
         ]
+        self._walks: dict[int, Walk] = {}
 
     def __call__(self, positions: range) -> Draw:
-        begin, self._position = self._position, self._position + len(positions)
         used: list[Window] = []
-        draws = self._forks.draws(begin, self._position)
-        drawn = [walk.take(len(each), used) for walk, each in zip(self._walks, draws, strict=True)]
-        ahead = tuple(window for walk in self._walks for window in walk.ahead)
-        return Draw(partial(self._forks.merge, begin, self._position, iter(drawn)), tuple(used), ahead)
+        if len(self._windows) == 1:
+            ids = self._walk(0).take(len(positions), used)
+        else:
+            begin, self._position = self._position, self._position + len(positions)
+            sources = self._choose(range(begin, self._position)).ids()
+            counts = np.bincount(sources)
+            drawn = [self._walk(n).take(int(counts[n]), used) for n in np.flatnonzero(counts).tolist()]
+            ids = np.empty_like(sources)
+            ids[sources.argsort(kind="stable")] = np.concatenate([NO_IDS, *drawn])
+        upcoming = chain.from_iterable(walk.ahead for walk in self._walks.values())
+        return Draw(ids.copy, tuple(used), tuple(upcoming))
 
-    def _span(self, first: int, last: int) -> range:
-        """This shard's part of the epoch's draws from `first` up to `last`, counted from `first`."""
-        shards = self._steps.num_shards
+    def _walk(self, source: int) -> Walk:
+        return self._walks.get(source) or self._walks.setdefault(source, Walk(self._windows[source]))
 
-        def below(seat: int) -> int:
-            return sum(
-                sign * (at // shards * seat + min(at % shards, seat)) for sign, at in ((1, last), (-1, first))
-            )
 
-        return range(below(self._seat), below(self._seat + 1))
+def _list_sources(forks: Forks, positions: range) -> Integers:
+    draws = forks.draws(positions.start, positions.stop)
+    numbers = (np.full(len(own), source) for source, own in enumerate(draws))
+    return forks.merge(positions.start, positions.stop, numbers)
 
-    def _source_windows(
-        self, number: int, source: Ingredient, draws: range, dealt: int, skip: int
-    ) -> Iterator[Window]:
-        layout, names = source.reader.layout(), picks_of(source.ids)
-        window_bytes = max(self._min_window_bytes, order.WINDOW_BYTES * len(draws) // self._length)
-        for each, part in passes(draws, len(names)):
-            span, dealt = self._span(dealt, dealt + len(part)), dealt + len(part)
-            if skip < len(span):
-                key = key_for(self._seed, "source", number, each)
-                blocks = BlockOrder(
-                    Runs.of(layout, key, self._rules), part[span.start : span.stop], key, window_bytes
-                )
-                yield from _windows(blocks, skip, layout.ids, names)
-            skip = max(0, skip - len(span))
+
+def _list_windows(
+    source: Ingredient, mark: Bookmark, pieces: Iterator[Piece], seed: int, rules: BlockRules
+) -> Iterator[Window]:
+    layout, names = source.reader.layout(), picks_of(source.ids)
+    for piece in pieces:
+        number, first = divmod(piece.span_start, mark.records)
+        key, span = mark.key_of_pass(seed, number), range(first, first + piece.span_stop - piece.span_start)
+        blocks = BlockOrder(Runs.of(layout, key, rules), span, key, piece.window_bytes)
+        position, stop = piece.start - piece.span_start, piece.stop - piece.span_start
+        while position < stop:
+            window = blocks.window_at(position)
+            places = window.ids[position - window.begin : stop - window.begin]
+            yield Window(position, names(layout.ids(places) if layout.ids else places))
+            position = window.end

@@ -17,6 +17,7 @@ from tfrecord.base.arrays import Integers, offsets_of, ranges_of
 from tfrecord.order.source import Layout
 
 LastBatch = Literal["partial", "drop", "pad"]
+Order = Literal["sequential", "shuffled", "blocks", "sampler"]
 
 RUN_BYTES = 2 << 20
 MIN_RUNS = 1024  # a small data set gets shorter runs, or there would be nothing to permute
@@ -41,6 +42,12 @@ def permuted(begin: int, end: int, size: int, key: int) -> Integers:
     positions = np.arange(begin, end, dtype=np.int64)
     _native.permute(positions, size, key)
     return positions
+
+
+class Position(NamedTuple):
+    epoch: int
+    consumed: int = 0  # ids, by all shards together
+    rest: tuple[int, ...] = ()  # the places in the epoch that remain, if they are not simply its last ones
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,22 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfrecord.base.arrays import Integers, as_ids
-from tfrecord.order.epochs import BlendedBlocks, Draw, Epoch, blended_epoch, block_epoch, plain_epoch
-from tfrecord.order.order import BlockRules, Steps, key_for
-from tfrecord.order.source import Blend, Orderable
+from tfrecord.order.course import Course
+from tfrecord.order.deal import Deal
+from tfrecord.order.epochs import BlockEpoch, Draw, Epoch, blended_epoch, plain_epoch
+from tfrecord.order.order import BlockRules, Order, Position, Steps, digest_of, key_for
+from tfrecord.order.source import Orderable
+
+__all__ = ["UNREPEATABLE_SAMPLER", "Position", "Sample", "Sampler", "Schedule", "Step"]
 
 STATE_VERSION = 2
 SPARES_AT_ONCE = 1024
 DIGEST_PIECES, PIECE_IDS = 1024, 1024  # of a sampled epoch; a longer one is hashed at evenly spaced places
-
-
-class Position(NamedTuple):
-    epoch: int
-    consumed: int = 0  # ids, by all shards together
-    rest: tuple[int, ...] = ()  # the places in the epoch that remain, if they are not simply its last ones
 
 
 class Step(NamedTuple):
@@ -42,7 +40,6 @@ class Ids(Protocol):
 
 
 Sampler = Callable[[int], Ids]
-Order = Literal["sequential", "shuffled", "blocks", "sampler"]
 
 
 class Sample:
@@ -73,7 +70,7 @@ class Sample:
 @dataclass(frozen=True)
 class Schedule:
     view: Orderable
-    blend: Blend | None
+    course: Course
     steps: Steps
     order: Order
     seed: int
@@ -87,7 +84,7 @@ class Schedule:
 
     @property
     def epochs_differ(self) -> bool:
-        return self.order != "sequential" or self.blend is not None
+        return self.order != "sequential" or self.course.blend is not None
 
     def sample(self, epoch: int) -> Sample | None:
         if self.sampler is None:
@@ -101,15 +98,19 @@ class Schedule:
     def length(self, epoch: int) -> int:
         if (sample := self.sample(epoch)) is not None:
             return len(sample)
-        return self.blend.length if self.blend else len(self.view)
+        return self.course.length
 
     def step_count(self, epoch: int) -> int:
         return self.steps.count(self.length(epoch))
 
     def from_position(self, position: Position, repeat: bool) -> Iterator[Step]:
-        yield from self._steps(position)
+        steps_of_epoch = self.rewind(position)._steps  # noqa: SLF001
+        yield from steps_of_epoch(position)
         while repeat:
-            yield from self._steps(position := Position(position.epoch + 1))
+            yield from steps_of_epoch(position := Position(position.epoch + 1))
+
+    def rewind(self, position: Position) -> Schedule:
+        return replace(self, course=self.course.rewind(position))
 
     def list_positions(self, epoch: int) -> Iterator[Position]:
         """Where each of an epoch's steps begins. It draws no ids."""
@@ -119,12 +120,32 @@ class Schedule:
             at = then
 
     def state(self, position: Position) -> dict[str, Any]:
-        state = {"version": STATE_VERSION, "epoch": position.epoch, "consumed": position.consumed}
+        state: dict[str, Any] = {
+            "version": STATE_VERSION,
+            "epoch": position.epoch,
+            "consumed": position.consumed,
+        }
+        if position.rest:
+            state["rest"] = list(position.rest)
+        if self.order == "blocks":
+            state["block_order"] = self.blocks.version
+        state |= self.identity(position.epoch if position.consumed else None)
+        state["num_shards"] = self.steps.num_shards if self.order == "blocks" else None
+        if deal := self._find_special_deal(position.epoch):
+            state["progress"] = self.course.save(deal, position)
+        return state
+
+    def describe(self, position: Position) -> dict[str, Any]:
+        """What the shards of one loop must agree on."""
+        deal = self._find_special_deal(position.epoch)
+        marks = deal and [(mark.number, mark.drawn, mark.left) for mark in deal.marks]
         return {
-            **state,
-            **({"rest": list(position.rest)} if position.rest else {}),
-            **({"block_order": self.blocks.version} if self.order == "blocks" else {}),
-            **self.identity(position.epoch if position.consumed else None),
+            **self.identity(position.epoch),
+            "batch_size": self.steps.batch_size,
+            "last_batch": self.steps.last_batch,
+            "epoch": position.epoch if self.epochs_differ else None,
+            "consumed": position.consumed,
+            "progress": marks and digest_of(marks),
         }
 
     def identity(self, epoch: int | None) -> dict[str, Any]:
@@ -135,7 +156,6 @@ class Schedule:
             "data": self.view.digest,
             "order": self.order,
             "seed": self.seed if self.shuffles else None,
-            "num_shards": self.steps.num_shards if self.order == "blocks" else None,
             "block_bytes": self.blocks.run_bytes,
             "sampled": None if sample is None else sample.digest,
         }
@@ -148,34 +168,45 @@ class Schedule:
             raise ValueError(f"this is not a Loader's state: {state!r}")
         if state["version"] > STATE_VERSION:
             raise ValueError(f"the state has version {state['version']}; upgrade tfrecord-gpu to read it")
-        position = epoch, consumed, rest = Position(
-            state["epoch"], state["consumed"], tuple(state.get("rest", ()))
-        )
+        position = Position(state["epoch"], state["consumed"], tuple(state.get("rest", ())))
+        epoch, consumed, rest = position
         length = self.length(max(0, epoch))
-        self._check_identity(state, is_within_epoch=epoch >= 0 and consumed not in (0, length))
-        fits = not rest or (
-            len(set(rest)) == length - consumed and all(each in range(length) for each in rest)
+        is_sampled = state.get("sampled") and epoch >= 0 and consumed not in (0, length)
+        own = self.identity(epoch if is_sampled else None)
+        differences = [key for key in own if state.get(key) != own[key] and (is_sampled or key != "sampled")]
+        may_differ = (
+            {"records", "data"} if self.course.blend and {"records", "data"} <= state.keys() else set()
         )
-        if epoch < 0 or not 0 <= consumed <= length or not fits:
+        if fatal := [key for key in differences if key not in may_differ]:
+            raise ValueError(self._describe_misfit(state, own, fatal))
+        fits = consumed <= length and (not rest or (len({*rest}) == length - consumed and max(rest) < length))
+        if min(epoch, consumed, *rest) < 0 or not (fits or differences):
             raise ValueError(f"the state is at {position}, but that epoch has {length} ids")
-        return replace(self, blocks=self.blocks._replace(version=state.get("block_order", 1))), position
+        if not (loaded := self.course.load(state, position)):
+            raise ValueError(self._describe_misfit(state, own, differences))
+        blocks = self.blocks._replace(version=state.get("block_order", 1))
+        return replace(self, course=loaded[0], blocks=blocks), loaded[1]
 
-    def _check_identity(self, state: Mapping[str, Any], is_within_epoch: bool) -> None:
-        own = self.identity(state["epoch"] if is_within_epoch and state.get("sampled") else None)
-        if not is_within_epoch:
-            del own["num_shards"], own["sampled"]
-        saved = {key: state.get(key) for key in own}
-        if not (differences := [key for key in own if saved[key] != own[key]]):
-            return
-        cure = ""
+    def _describe_misfit(self, state: Mapping[str, Any], own: dict[str, Any], differences: list[str]) -> str:
+        saved, ours = ({key: side.get(key) for key in differences} for side in (state, own))
+        cause = ""
         if "data" in differences and state["version"] == 1 and self.view.splits_by_content:
-            cure = '. Splits were by position when it was saved, so give split by="position"'
+            cause = ' Splits were by position when it was saved, so give split by="position".'
+        elif "data" in differences:
+            cause = f" {OTHER_DATA}."
         elif differences == ["sampled"]:
-            cure = f". {UNREPEATABLE_SAMPLER}"
-        raise ValueError(
-            f"the state does not fit this loader ({', '.join(differences)}): it has {saved}, "
-            f"the loader {own}{cure}"
+            cause = f" {UNREPEATABLE_SAMPLER}."
+        return (
+            f"the state does not fit this loader ({', '.join(differences)}): it has {saved}, the loader "
+            f"{ours}.{cause} {START_AFRESH}"
         )
+
+    def _find_special_deal(self, epoch: int) -> Deal | None:
+        """None if the epoch's number says it all, as it does for one source that has not changed shards."""
+        if not (self.course.blend or self.order == "blocks"):
+            return None
+        deal = self.course.deal(epoch, self.steps.num_shards, self.blocks.version)
+        return deal if deal.is_mix or deal.begin else None
 
     def _steps(self, at: Position) -> Iterator[Step]:
         steps, epoch, total = self.steps, at.epoch, self.length(at.epoch)
@@ -184,8 +215,9 @@ class Schedule:
             raise ValueError(f"epoch {epoch} has no batch: {cause if total else 'there are no records'}")
         sample, size = self.sample(epoch), steps.size
         draw = self._epoch(steps, epoch, sample, at.consumed)
-        whole = replace(steps, shard_id=0, num_shards=1)
-        spares = Spares(partial(self._epoch, whole, epoch, sample), total, steps.shard_id)
+        whole = self.rewind(Position(epoch))._epoch  # noqa: SLF001
+        alone = replace(steps, shard_id=0, num_shards=1)
+        spares = Spares(partial(whole, alone, epoch, sample), total, steps.shard_id)
         for own, then in self._cut(at):
             left = total - at.consumed
             if left < size and steps.for_gather and self.order == "blocks":
@@ -214,13 +246,10 @@ class Schedule:
         if sample is not None:
             return lambda positions: Draw(sample.take(positions).copy)
         if self.order == "blocks":
-            total = self.length(epoch)
-            taken = len(steps.share(total)) - len(steps.share(total - consumed))
-            if self.blend:
-                return BlendedBlocks(self.blend, steps, epoch, self.seed, self.blocks, taken)
-            return block_epoch(self.view.layout(), steps, key, self.blocks, taken)
-        if self.blend:
-            return blended_epoch(self.blend, epoch, self.seed if is_shuffled else None, steps.size)
+            deal = self.course.deal(epoch, steps.num_shards, self.blocks.version)
+            return BlockEpoch(self.course.sources, deal, steps.shard_id, self.seed, self.blocks, consumed)
+        if self.course.blend:
+            return blended_epoch(self.course, epoch, self.seed if is_shuffled else None, steps.size)
         return plain_epoch(len(self.view), key if is_shuffled else None)
 
     def _draw_from_any_span(self, at: Position, count: int) -> Draw:
@@ -255,6 +284,15 @@ class Spares:
 UNREPEATABLE_SAMPLER = (
     "A sampler must give the same ids whenever it is asked for the same epoch, so draw them from "
     "numpy.random.default_rng(epoch)"
+)
+OTHER_DATA = (
+    "The files, their order or the selection have changed. Only a mix with weights goes on from other data, "
+    "and only from a state of version 0.2.0 or later that has one of its sources"
+)
+START_AFRESH = (
+    "To start this loader afresh, do not load the state. Under Lightning, give your LightningModule "
+    "`def on_load_checkpoint(self, checkpoint): checkpoint['loops']['fit_loop']['state_dict'].clear()` for "
+    "this one run"
 )
 
 

@@ -14,7 +14,7 @@ from tfrecord.dataset import Dataset
 from tfrecord.decode.decoder import Batch
 from tfrecord.feed.feed import Transform
 from tfrecord.order.order import LastBatch
-from tfrecord.order.schedule import Sampler
+from tfrecord.order.schedule import Position, Sampler
 from tfrecord.torch.trainers import StepSampler, TensorFeed
 
 # What a pickle leaves out, and makes again from the arguments.
@@ -151,5 +151,6 @@ class Loader(loader.Loader, DataLoader):  # type: ignore[misc]
         """What `Loop.save` would have given for a pickle of version 0.1.0."""
         (epoch, consumed), steps = position, self._loop.schedule.steps
         start = position if resumes else (epoch + (consumed > steps.size), 0)
-        shard = self._loop.shard.choose()[:2]
-        return {"position": position, "start": start, "resumes": resumes, "block_order": 1, "shard": shard}
+        self._loop.take_shard()
+        state = self._loop.schedule.state(Position(*start)) | {"block_order": 1, "sampled": None}
+        return {"position": position, "resumes": resumes, "state": state}

@@ -1,0 +1,170 @@
+"""Which draws each epoch takes from each source, also after a state of other shards, weights or sources."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tfrecord.base.messages import log_event
+from tfrecord.order.blend import Forks, ingredients
+from tfrecord.order.deal import Bookmark, Deal, Piece
+from tfrecord.order.order import Order, Position
+from tfrecord.order.source import Ingredient, Orderable
+
+Marks = tuple[Bookmark, ...]
+
+
+class Course:
+    """The weights say which draws fall on each position. A shift for each source lets it go on elsewhere."""
+
+    def __init__(self, view: Orderable, order: Order) -> None:
+        self._view, self._order, self.blend = view, order, view.blend()
+        self.length = self.blend.length if self.blend else len(view)
+        self._whole = self.blend or Ingredient(view, range(len(view)))
+        self.sources = ingredients(self._whole)
+        self._shifts = [0] * len(self.sources)
+        self._resting: Marks = ()  # of sources that were dropped, and may come back
+        self._start = Position(-1)  # of a loaded state
+        self._deals: list[Deal] = []  # of that state's epoch: as it was saved, and on other shards
+
+    @cached_property
+    def forks(self) -> Forks:
+        return Forks.of(self._whole, keep_turns=self._order == "sequential")
+
+    @cached_property
+    def marks(self) -> Marks:
+        return tuple(
+            Bookmark(view.digest, len(ids), number if self.blend else None)
+            for number, (view, ids) in enumerate(self.sources)
+        )
+
+    def find_draws(self, epoch: int, start: int, stop: int) -> list[range]:
+        """For each source, the draws that fall on these positions."""
+        draws = self.forks.draws(epoch * self.length + start, epoch * self.length + stop)
+        return [range(own.start + by, own.stop + by) for own, by in zip(draws, self._shifts, strict=True)]
+
+    def deal(self, epoch: int, num_shards: int, version: int) -> Deal:
+        if epoch != self._start.epoch:
+            draws = self.find_draws(epoch, 0, self.length)
+            marks = tuple(mark.move_to(own.start) for mark, own in zip(self.marks, draws, strict=True))
+            return Deal(marks, tuple(map(len, draws)), 0, bool(self.blend), num_shards, version)
+        saved = self._deals[0]
+        if self._order != "blocks" or num_shards == saved.num_shards:
+            return saved
+        if self._deals[-1].num_shards != num_shards:
+            marks = saved.find_marks(self._start.consumed)
+            self._deals[1:] = [self._deal_rest(self._start, marks, num_shards, version)]
+        return self._deals[-1]
+
+    def rewind(self, position: Position) -> Course:
+        """Before the place of a loaded state, its epoch is dealt as a whole."""
+        if position[:2] >= self._start[:2]:
+            return self
+        rewound = copy.copy(self)
+        rewound._start = Position(-1)  # noqa: SLF001
+        return rewound
+
+    def save(self, deal: Deal, at: Position) -> dict[str, Any]:
+        """Enough to tell where each source stands, without the weights."""
+        marks = [mark._asdict() | {"left": list(map(list, mark.left))} for mark in deal.marks + self._resting]
+        saved = {"sources": marks, "counts": list(deal.counts), "begin": deal.begin, "is_mix": deal.is_mix}
+        if self._order == "blocks":
+            return saved
+        reached = self.find_draws(at.epoch, 0, self.length if at.rest else at.consumed)
+        owed = [
+            [source, own.start]
+            for place in at.rest
+            for source, own in enumerate(self.find_draws(at.epoch, place, place + 1))
+            if own
+        ]
+        return saved | {"reached": [own.stop for own in reached], "owed": owed}
+
+    def load(self, state: Mapping[str, Any], at: Position) -> tuple[Course, Position] | None:
+        """The course from a state on, and its place there. None if the state has none of these sources."""
+        course, is_same_data = Course(self._view, self._order), state.get("data") == self._view.digest
+        shards, version = state.get("num_shards") or 1, state.get("block_order", 1)
+        saved = state.get("progress")
+        if saved is None and is_same_data:
+            saved = course.save(course.deal(at.epoch, shards, version), at)
+        elif saved is None:
+            saved = _describe_single_source(state, at)
+        marks = tuple(
+            Bookmark(**each | {"left": tuple(Piece(*piece) for piece in each["left"])})
+            for each in saved["sources"]
+        )
+        count = len(saved["counts"])
+        deal = Deal(marks[:count], tuple(saved["counts"]), saved["begin"], saved["is_mix"], shards, version)
+        matches = _match(course.marks, marks)
+        if is_same_data and matches == list(range(count)):
+            course._take_over(marks, matches)
+            ends = [mark.drawn + own for mark, own in zip(deal.marks, deal.counts, strict=True)]
+            course._start_from(at, course.length, ends, deal)
+            return course, at
+        if not self.blend or all(each is None for each in matches):
+            return None
+
+        now = deal.find_marks(at.consumed) if self._order == "blocks" else _find_marks(deal.marks, saved)
+        course._take_over(now + marks[count:], matches)
+        at = Position(at.epoch, self.length if at.consumed == deal.length else min(at.consumed, self.length))
+        course._start_from(at, at.consumed, [mark.drawn for mark in course.marks])
+        course._deals = [course._deal_rest(at, course.marks, shards, version)]
+        log_event(
+            f"the state is of another mix: {len(matches) - matches.count(None)} sources go on where they "
+            f"were, {matches.count(None)} are new or have changed, and {len(course._resting)} are left out"
+        )
+        return course, at
+
+    def _take_over(self, saved: Marks, matches: list[int | None]) -> None:
+        first_new = 1 + max(mark.number or 0 for mark in saved)
+        self.marks = tuple(
+            own._replace(number=first_new + number) if match is None else saved[match]
+            for number, (own, match) in enumerate(zip(self.marks, matches, strict=True))
+        )
+        self._resting = tuple(saved[each] for each in sorted({*range(len(saved))} - {*matches}))
+
+    def _start_from(self, at: Position, place: int, drawn: list[int], *deals: Deal) -> None:
+        """Shifts the sources so that they have been `drawn` on so often at a place in the state's epoch."""
+        unshifted = self.find_draws(at.epoch, 0, place)
+        self._shifts = [count - own.stop for count, own in zip(drawn, unshifted, strict=True)]
+        self._start, self._deals = at, list(deals)
+
+    def _deal_rest(self, at: Position, marks: Marks, num_shards: int, version: int) -> Deal:
+        draws = self.find_draws(at.epoch, 0, self.length)
+        counts = tuple(own.stop - mark.drawn for mark, own in zip(marks, draws, strict=True))
+        return Deal(marks, counts, at.consumed, bool(self.blend), num_shards, version)
+
+
+def _describe_single_source(state: Mapping[str, Any], at: Position) -> dict[str, Any]:
+    """What `Course.save` would have given. A state leaves that out if it has nothing to add."""
+    records = state["records"]
+    mark = Bookmark(state["data"], records, None, at.epoch * records)
+    return {
+        "sources": [mark._asdict()],
+        "counts": [records],
+        "begin": 0,
+        "is_mix": False,
+        "reached": [mark.drawn + (records if at.rest else at.consumed)],
+        "owed": [[0, mark.drawn + place] for place in at.rest],
+    }
+
+
+def _find_marks(marks: Marks, saved: Mapping[str, Any]) -> Marks:
+    """Outside block order, only a last step that was evened out leaves draws behind."""
+    owed: dict[int, list[Piece]] = defaultdict(list)
+    for source, draw in sorted(saved["owed"]):
+        owed[source] += marks[source].move_to(draw).list_next(1)
+    return tuple(
+        mark.move_to(reached).put_back(owed[source])
+        for source, (mark, reached) in enumerate(zip(marks, saved["reached"], strict=True))
+    )
+
+
+def _match(own: Marks, saved: Marks) -> list[int | None]:
+    """Each source's place among the saved ones. Those with the same data are paired in order."""
+    places: dict[str, deque[int]] = defaultdict(deque)
+    for number, mark in enumerate(saved):
+        places[mark.data].append(number)
+    return [places[mark.data].popleft() if places[mark.data] else None for mark in own]
