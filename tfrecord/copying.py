@@ -252,7 +252,7 @@ class Copy:
 class Source:
     path: str
     storage: Storage
-    stamp: int
+    stamp: object
     scan: Scan
     excluded: Integers = field(default_factory=lambda: np.zeros(0, np.int64))  # record numbers, sorted
 
@@ -272,15 +272,18 @@ class Source:
 
     def read(self) -> Iterator[Chunk]:
         with self.storage.open(self.path) as file:
-            if file.stamp != self.stamp:
+            if file.portable_stamp != self.stamp:
                 raise changed(self.path)
+            left = self.scan.intact
             for chunk in read_scanned(file, self.scan):
+                if (left := left - chunk.count) < 0:
+                    break
                 low, high = self.excluded.searchsorted([chunk.first, chunk.first + chunk.count])
                 if low == high:
                     yield chunk
                 elif high - low < chunk.count:
                     yield chunk.take(np.delete(np.arange(chunk.count), self.excluded[low:high] - chunk.first))
-            if file.has_changed():
+            if left or file.has_changed():
                 raise changed(self.path)
 
 
@@ -291,10 +294,10 @@ class ScanSource(Job[Outcome]):
     def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
         options = ScanOptions(verify=True, keep_offsets=False, threads=threads, on_progress=on_progress)
         with self.storage.open(path) as file:
-            scan = scan_file(file, options)
+            stamp, scan = file.portable_stamp, scan_file(file, options)
         no_offsets: Any = b""  # a memoryview would not pickle
         scan = replace(scan, boundaries=no_offsets, crcs=no_offsets)
-        return Outcome(report_scan(path, scan), product=Source(path, self.storage, file.stamp, scan))
+        return Outcome(report_scan(path, scan), product=Source(path, self.storage, stamp, scan))
 
 
 def _as_sorted_ids(exclude: Iterable[SupportsIndex]) -> Integers:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -121,6 +122,11 @@ def test_a_selection_is_copied_as_on_one_machine(cluster, sources, ids, shuffled
     assert arranged(tfrecord.Dataset(report.path)) == arranged(PAYLOADS[n] for n in ids if n != 100)
 
 
+def wait_until_idle(cluster):
+    while any(cluster.client.run(lambda dask_worker: dask_worker.state.executing_count).values()):
+        time.sleep(0.05)
+
+
 def sabotage(cluster, spill, deed):
     """The first worker that has written such a file does the deed, in place of giving the file its name."""
     cluster.tell_workers(f"""if True:
@@ -163,9 +169,20 @@ def test_a_failed_copy_leaves_nothing(cluster, sources, spill, deed, said):
     sabotage(cluster, spill, deed)
     with pytest.raises(OSError, match=said):
         tfrecord.copy("set", "out/train", shards=3, shuffle=True, scheduler=cluster.address)
-    while any(cluster.client.run(lambda dask_worker: dask_worker.state.executing_count).values()):
-        time.sleep(0.05)
+    wait_until_idle(cluster)
     assert contents("out") == ({"train-00001-of-00003": b""} if "overwritten" in said else {})
+
+
+def test_a_copy_that_is_ended_leaves_nothing_although_its_tasks_go_on(cluster, sources):
+    with subprocess.Popen(
+        [*COMMAND, "copy", "set", "-o", "out/train", "--scheduler", cluster.address]
+    ) as run:
+        run.send_signal(signal.SIGSTOP)
+        wait = "[__import__('time').sleep(0.05) for _ in iter(lambda: os.path.exists(draft), False)]"
+        sabotage(cluster, "arranged", f"os.kill({run.pid}, 15); {wait}")
+        run.send_signal(signal.SIGCONT)
+    wait_until_idle(cluster)
+    assert (run.returncode, os.listdir("out")) == (128 + signal.SIGTERM, [])
 
 
 def test_workers_must_see_the_output(cluster, sources):

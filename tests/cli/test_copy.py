@@ -16,6 +16,7 @@ from tests.test_limits import PEAK, footer_of_zeros
 from tfrecord import copying
 from tfrecord.cli.arguments import parser
 from tfrecord.scan import forward
+from tfrecord.storage.local import LocalFile
 from tfrecord.write import shuffle
 from tfrecord.write.sets import shard_paths
 
@@ -182,6 +183,7 @@ def test_a_tfds_folder_is_held_to_what_it_declares(cli):
 def test_a_source_that_changes_after_its_scan_is_not_copied(cli, monkeypatch, is_noticed):
     if not is_noticed:
         monkeypatch.setattr(tfrecord._native, "stamp", lambda fd: 1)
+        monkeypatch.setattr(LocalFile, "portable_stamp", 1)
     write = copying.Copy.write
 
     def change_and_write(*arguments):
@@ -194,6 +196,22 @@ def test_a_source_that_changes_after_its_scan_is_not_copied(cli, monkeypatch, is
     monkeypatch.setattr(copying.Copy, "write", change_and_write)
     ran = cli("copy", "set", "-o", "out")
     assert (ran.status, "set/a: It was different" in ran.err, os.listdir()) == (2, True, ["set"])
+
+
+@pytest.mark.parametrize(
+    "payloads", [PAYLOADS[:10], [bytes(AT[10] - 16)], [b""] * 20 + [bytes(AT[10] - 336)]]
+)
+def test_another_mount_may_give_a_source_another_inode_but_no_other_records(cli, monkeypatch, payloads):
+    write, status = copying.Copy.write, os.stat("set/a")
+
+    def replace_and_write(*arguments):
+        os.replace(files.write("other", payloads), "set/a")
+        os.utime("set/a", ns=(status.st_atime_ns, status.st_mtime_ns))
+        return write(*arguments)
+
+    monkeypatch.setattr(copying.Copy, "write", replace_and_write)
+    ran = cli("copy", "set", "-o", "out", "--shuffle")
+    assert (ran.status, "It was different" in ran.err) == ((0, False) if len(payloads) == 10 else (2, True))
 
 
 def test_a_full_disk_or_a_signal_leaves_no_output():

@@ -23,6 +23,11 @@ class File(ABC):
     size: int
     stamp: int  # differs once the file has changed
 
+    @property
+    def portable_stamp(self) -> object:
+        """One that all machines agree on. Each FUSE mount has inode numbers of its own."""
+        return self.stamp
+
     @abstractmethod
     def read(self, offset: int, size: int) -> bytes:
         """Gives fewer bytes only where the file ends."""

@@ -44,6 +44,11 @@ class LocalFile(File):
                 raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
             raise OSError(errno.ESPIPE, "Not a regular file; only `validate` reads pipes", path)
 
+    @property
+    def portable_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self.fd)
+        return status.st_size, status.st_mtime_ns
+
     def read(self, offset: int, size: int) -> bytes:
         size = min(size, self.size - offset)
         data = b""
@@ -63,12 +68,10 @@ class LocalFile(File):
     def map(self) -> FileMap:
         import mmap
 
-        def version() -> tuple[int, int]:
-            status = os.fstat(self.fd)
-            return status.st_size, status.st_mtime_ns
-
-        mapped = version()
-        return FileMap(mmap.mmap(self.fd, self.size, prot=mmap.PROT_READ), lambda: version() == mapped)
+        mapped = self.portable_stamp
+        return FileMap(
+            mmap.mmap(self.fd, self.size, prot=mmap.PROT_READ), lambda: self.portable_stamp == mapped
+        )
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1

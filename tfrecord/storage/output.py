@@ -380,8 +380,7 @@ def _look_at(path: str) -> os.stat_result | None:
 def _remove_drafts(drafts: list[_Draft], owner: Owner) -> None:
     for draft in drafts:
         with suppress(OSError):
-            if draft.file:
-                draft.file.close()
+            draft.close()
         with suppress(OSError):
             if owner.is_this_process and not draft.is_in_place:
                 os.unlink(draft.path)

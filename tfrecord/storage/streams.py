@@ -94,9 +94,9 @@ class Stream(Source):
     @abstractmethod
     def _next_chunk(self) -> bytes: ...
 
-    @abstractmethod
     def _seek(self, offset: int) -> None:
         """Makes `offset`, which is not among the kept chunks, reachable by reading on."""
+        assert offset > self._end, "this stream cannot go back"
 
     @property
     def earliest(self) -> int:
@@ -141,9 +141,6 @@ class Pipe(Stream):
             parts.append(part)
             missing -= len(part)
         return b"".join(parts)
-
-    def _seek(self, offset: int) -> None:
-        assert offset > self._end, "a pipe cannot go back"
 
     def keep_less(self) -> None:
         self._look_back = MIB

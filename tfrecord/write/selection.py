@@ -38,7 +38,7 @@ class Picked:
 
     path: str
     storage: Storage
-    stamp: int
+    stamp: object
     codec: Codec
     reachable: Reachable | None  # if it is compressed
     offsets: Integers
@@ -69,7 +69,7 @@ class Picked:
         is_cut |= np.diff(offsets) - sizes[:-1] > REMOTE_GAP
         parts = (slice(*ends) for ends in pairwise([0, *(np.flatnonzero(is_cut) + 1).tolist(), len(sizes)]))
         with self.storage.open(self.path) as file:
-            if file.stamp != self.stamp:
+            if file.portable_stamp != self.stamp:
                 raise changed(self.path)
             reachable = self.reachable
             compressed = CompressedFile(file, self.codec, lambda _: reachable) if reachable else None
@@ -163,11 +163,12 @@ class Selected:
             rows, position = slice(*ends), int(files[ends[0]])
             data, codec = table.file(position), table.codec_of(position)
             with data.open() as file:
+                stamp = file.portable_stamp
                 table.check(position, file)
                 points = (
                     None if codec == "none" else table.seek_points(position, file, position in have_failed)
                 )
-            return Picked(data.path, data.storage, file.stamp, codec, points, offsets[rows], sizes[rows])
+            return Picked(data.path, data.storage, stamp, codec, points, offsets[rows], sizes[rows])
 
         bounds = [*np.flatnonzero(np.diff(files, prepend=-1)).tolist(), len(files)]
         self.runs = list(in_order(pick, pairwise(bounds), default_threads(table.paths)))

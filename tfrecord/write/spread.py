@@ -22,7 +22,7 @@ from tfrecord.base.progress import Progress
 from tfrecord.base.workers import in_order
 from tfrecord.inflate.deflate import Codec
 from tfrecord.scan.forward import Chunk
-from tfrecord.shards.jobs import for_each_file, run_tasks
+from tfrecord.shards.jobs import default_threads, run_tasks
 from tfrecord.storage import is_url
 from tfrecord.storage.scratch import Scratch
 from tfrecord.storage.streams import MIB, Stream
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 SPILL_SIZE = 128 * MIB  # what a task deals at a time, in memory
 MIN_TASKS = 64  # small sources share a task, unless that would leave fewer
-BLOCK_SIZE, REMOTE_READS = 4 * MIB, 4
+BLOCK_SIZE, REMOTE_READS = MIB, 16
 
 
 class Run(Protocol):
@@ -81,27 +81,18 @@ class Joined:
 
 @dataclass(frozen=True)
 class Spilled:
+    """The records of one bucket."""
+
     scratch: Scratch
     sections: list[Section]
     records: int
 
     @property
     def max_size(self) -> int:
-        return sum(end - begin for _, begin, end in self.sections)
+        return _size_of(self.sections)
 
     def read(self) -> Iterator[Chunk]:
-        threads = REMOTE_READS if is_url(self.scratch.folder) else 1
-        parts = (
-            Section(spill, at, min(end, at + BLOCK_SIZE))
-            for spill, begin, end in self.sections
-            for at in range(begin, end, BLOCK_SIZE)
-        )
-        with closing(in_order(self._fetch, parts, threads)) as blocks:
-            yield from shuffle.read_back(_Blocks(blocks, self.max_size), self.scratch.folder)
-
-    def _fetch(self, part: Section) -> bytes:
-        with self.scratch.storage.open(self.scratch.path_of(part.spill)) as file:
-            return file.read(part.begin, part.end - part.begin)
+        return _read_sections(self.scratch, self.sections)
 
 
 class _Blocks(Stream):
@@ -111,9 +102,6 @@ class _Blocks(Stream):
 
     def _next_chunk(self) -> bytes:
         return next(self._blocks, b"")
-
-    def _seek(self, offset: int) -> None:
-        assert offset > self._end, "records are read forward"
 
 
 class Spread:
@@ -134,22 +122,15 @@ class Spread:
             dealt = self._deal(_group(source), order)
             parts = self._find_buckets(dealt, order)
 
-        shares: dict[int, list[tuple[Section, int]]] = {}
+        shards = defaultdict[int, list[Section]](list)
         tasks = (partial(_arrange, scratch, f"arranged-{n}", *part) for n, part in enumerate(parts))
         for name, bounds, _ in self._collect("arranging", tasks, source.max_size):
             for shard, first, end in cutter.cut(bounds):
-                section = Section(name, int(bounds[first]), int(bounds[end]))
-                shares.setdefault(shard, []).append((section, end - first))
-        store = scratch.storage.at(scratch.folder)
-        list(
-            for_each_file(lambda path, _: store.remove(path), [scratch.path_of(each.name) for each in dealt])
-        )
+                shards[shard].append(Section(name, int(bounds[first]), int(bounds[end])))
+        spent = [scratch.path_of(spill.name) for spill in dealt]
+        list(in_order(scratch.storage.at(scratch.folder).remove, spent, default_threads(spent)))
 
-        shards = [
-            Spilled(scratch, [section for section, _ in share], sum(count for _, count in share))
-            for share in (shares.get(number, []) for number in range(cutter.shards))
-        ]
-        writes = (partial(_write_shard, scratch, str(n), shard, codec) for n, shard in enumerate(shards))
+        writes = (partial(_write_shard, scratch, str(n), shards[n], codec) for n in range(cutter.shards))
         list(self._collect("writing", writes, source.max_size))
 
     def _deal(self, runs: list[Joined], order: Order) -> list[Spill]:
@@ -195,6 +176,7 @@ def _group(source: Joined) -> list[Joined]:
 
 
 def _deal(scratch: Scratch, name: str, run: Run, order: Order) -> list[Spill]:
+    """Each spill has one bucket's records after another's. A huge record gets a spill to itself."""
     spills = list[Spill]()
     held, counts, size = defaultdict[int, bytearray](bytearray), np.zeros(shuffle.BUCKETS, np.int64), 0
 
@@ -239,11 +221,29 @@ def _arrange(scratch: Scratch, name: str, run: Run, order: Order | None) -> list
     return spills
 
 
-def _write_shard(scratch: Scratch, name: str, run: Run, codec: Codec) -> list[Spill]:
+def _write_shard(scratch: Scratch, name: str, sections: list[Section], codec: Codec) -> list[Spill]:
     with scratch.create(name) as output:
         shard = Shard(output.write, codec)
-        for chunk in run.read():
+        for chunk in _read_sections(scratch, sections):
             for piece in chunk.pieces:
                 shard.write(piece)
         shard.finish()
-    return [Spill(name, np.array([0, run.max_size]))]
+    return [Spill(name, np.array([0, _size_of(sections)]))]
+
+
+def _read_sections(scratch: Scratch, sections: list[Section]) -> Iterator[Chunk]:
+    def fetch(part: Section) -> bytes:
+        with scratch.storage.open(scratch.path_of(part.spill)) as file:
+            return file.read(part.begin, part.end - part.begin)
+
+    parts = (
+        Section(spill, at, min(end, at + BLOCK_SIZE))
+        for spill, begin, end in sections
+        for at in range(begin, end, BLOCK_SIZE)
+    )
+    with closing(in_order(fetch, parts, REMOTE_READS if is_url(scratch.folder) else 1)) as blocks:
+        yield from shuffle.read_back(_Blocks(blocks, _size_of(sections)), scratch.folder)
+
+
+def _size_of(sections: list[Section]) -> int:
+    return sum(end - begin for _, begin, end in sections)
