@@ -7,12 +7,18 @@ from collections.abc import Iterable
 
 from tfrecord import _native
 from tfrecord.base.buffers import Buffer
+from tfrecord.base.messages import some_of
 from tfrecord.format.records import Code
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Column, Content, Rule
 
 KINDS = ("no kind", "bytes_list", "float_list", "int64_list")
 _KIND_OF = dict.fromkeys(Content, 1) | {Content.FLOATS: 2, Content.INTEGERS: 3}
-_READERS = ("", "Bytes, Text, Hash, Raw or Tensor, or a List of one", "a float dtype", "an integer dtype")
+_READERS = (
+    "",
+    "Bytes, Text, Hash, Lookup, Raw or Tensor, or a List of one",
+    "a float dtype",
+    "an integer dtype",
+)
 _MAX_KEYS = 50
 
 
@@ -61,8 +67,7 @@ def _names(stored: dict[bytes, list[tuple[int, list[bytes]]]]) -> list[str]:
 
 def _keys(stored: dict[bytes, list[tuple[int, list[bytes]]]]) -> str:
     names = [repr(name[:100]) for name in _names(stored)]
-    more = f" and {len(names) - _MAX_KEYS} more" if len(names) > _MAX_KEYS else ""
-    return f"The record has {', '.join(names[:_MAX_KEYS]) or 'no keys'}{more}"
+    return f"The record has {some_of(names, _MAX_KEYS) or 'no keys'}"
 
 
 def _miscount(column: Column, runs: list[bytes]) -> str | None:

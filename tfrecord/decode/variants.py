@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrecord.base.arrays import Integers
+from tfrecord.base.arrays import Integers, group_rows
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.records import Records
 from tfrecord.schema.batches import concatenated, taken
@@ -36,20 +36,15 @@ class Variants:
 
     def decode(self, records: Records, max_claimed: int | None) -> dict[str, Any]:
         numbers = self._source_of(records.ids)
-        order, parts = numbers.argsort(kind="stable"), []
-        for number, rows in zip(*_groups(numbers[order], order), strict=True):
+        parts = []
+        for number, rows in group_rows(numbers) if len(numbers) else [(0, numbers)]:
             some = records.take(rows)
             if (part := self._get_decoder(number, max_claimed).decode(some)) is None:
                 # The second read, by the source's own decoder, finds out what is wrong.
                 raise Misfit(int(rows[np.flatnonzero(some.status)[0]]), 0, "")
             parts.append(part)
-        back = order.argsort()
+        back = numbers.argsort(kind="stable").argsort()
         return {name: taken(concatenated([part[name] for part in parts]), back) for name in self._types}
-
-
-def _groups(sorted_numbers: Integers, rows: Integers) -> tuple[list[int], list[Integers]]:
-    firsts = np.flatnonzero(np.diff(sorted_numbers, prepend=-1))
-    return sorted_numbers[firsts].tolist() or [0], np.split(rows, firsts[1:])
 
 
 class Variant(Spec):

@@ -14,8 +14,7 @@ from tfrecord.base.arrays import Array
 MAX_DISTINCT = 1 << 16  # values that are counted exactly
 KEPT_DISTINCT = 1 << 14  # of more than that
 MAX_COUNTED_SIZE = 256  # a longer string is not counted among the commonest
-MIN_ARRAY = 64  # fewer numbers are quicker to collect in a list
-MAX_LISTED = 1024  # Python's numbers take several times the room of an array's
+MAX_WAITING = 4096  # numbers, before the first are counted
 
 
 @dataclass
@@ -88,38 +87,31 @@ class Numbers:
     """
 
     counted: Distribution = NO_NUMBERS
-    # These wait to be counted.
-    listed: list[float] = field(default_factory=list)
-    arrays: list[Array] = field(default_factory=list)
-    waiting: int = 0
+    waiting: list[Array] = field(default_factory=list)  # to be counted
+    waiting_count: int = 0
 
     def add(self, numbers: Any) -> None:
-        if len(numbers) < MIN_ARRAY and not isinstance(numbers, np.ndarray):
-            self.listed += numbers
-            if len(self.listed) > MAX_LISTED:
-                self.arrays.append(np.array(self.listed))
-                self.listed = []
-        else:
-            self.arrays.append(np.asarray(numbers))
-        self.waiting += len(numbers)
+        if len(numbers):
+            self.waiting.append(np.asarray(numbers))
+            self.waiting_count += len(numbers)
         # Counting sorts the known values too, so it waits for several times as many.
-        if self.waiting > 4 * MAX_LISTED + 16 * len(self.counted.values):
+        if self.waiting_count > MAX_WAITING + 16 * len(self.counted.values):
             self.summary()
 
     def merge(self, other: Numbers) -> None:
         self.counted = self.counted.joined(other.counted)
-        for numbers in (other.listed, *other.arrays) if other.waiting else ():
+        for numbers in other.waiting:
             self.add(numbers)
 
     def summary(self) -> Distribution:
         if self.waiting:
-            numbers = np.concatenate([*self.arrays, *([self.listed] if self.listed else [])])
+            numbers = np.concatenate(self.waiting)
             is_nan = np.isnan(numbers)
             values, counts = np.unique(numbers[~is_nan], return_counts=True)
             bounds = (*values[:1].tolist(), *values[-1:].tolist())
             new = Distribution(values, counts, bounds, int(np.count_nonzero(is_nan)), 0)
             self.counted = self.counted.joined(new.thin())
-        self.listed, self.arrays, self.waiting = [], [], 0
+        self.waiting, self.waiting_count = [], 0
         return self.counted
 
 
