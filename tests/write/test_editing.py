@@ -3,6 +3,7 @@
 import random
 import zlib
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -10,7 +11,20 @@ import tfrecord
 from tests.schema.test_composition import FEATURES, exactly, shapes_of, written
 from tests.support import files, oracle
 from tests.support.wire import example, feature_lists, floats, integers, strings
-from tfrecord import BytesList, Fixed, Hash, List, Lookup, Payload, Raw, Sequence, Stack, Text, VarLen
+from tfrecord import (
+    BytesList,
+    Fixed,
+    Hash,
+    List,
+    Lookup,
+    Payload,
+    Raw,
+    RecordId,
+    Sequence,
+    Stack,
+    Text,
+    VarLen,
+)
 from tfrecord.schema.halves import allowing_either_half
 from tfrecord.write.encoder import Encoder
 
@@ -32,6 +46,8 @@ LOSSY = {
     "xy": Stack(["x", "y", "z"], "float16", default=1),
     "absent": Fixed("int8", default=3),
     "empty": VarLen("int8"),
+    "unknown": Fixed("float32", 2, default=[np.nan, 0]),
+    "id": RecordId(),
     "hash": Hash(7, key="name"),
     "name": Lookup(["cat", "dog"], unknown=-1),
     "n": Fixed("int8"),
@@ -64,6 +80,7 @@ def test_outputs_that_were_only_read_change_no_byte(ds):
     encoder, batch = Encoder(LOSSY), ds.read(range(3))
     assert bytes(encoder.record(ds[0])) == files.frame(PAYLOAD)
     assert bytes(encoder.batch(batch)) == files.framed([PAYLOAD] * 3)
+    assert bytes(Encoder().batch(ds.to_arrow())) == files.framed([PAYLOAD] * 3)
     as_lists = {name: each if isinstance(each, list) else each.tolist() for name, each in batch.items()}
     assert bytes(encoder.batch(as_lists)) == files.framed([PAYLOAD] * 3)
 

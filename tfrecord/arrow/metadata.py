@@ -16,27 +16,30 @@ import pyarrow as pa
 
 from tfrecord.schema.lookup import Lookup
 from tfrecord.schema.nested import BytesList, List, Sequence
-from tfrecord.schema.numbers import Fixed, VarLen
+from tfrecord.schema.numbers import Fixed, Length, VarLen
 from tfrecord.schema.raw import Raw
-from tfrecord.schema.rows import Payload
+from tfrecord.schema.rows import Mask, Payload, RecordId
 from tfrecord.schema.spec import Features, Spec
 from tfrecord.schema.stack import Stack
-from tfrecord.schema.strings import Bytes, Text
+from tfrecord.schema.strings import Bytes, Hash, Text
 from tfrecord.schema.tensor import Tensor
 from tfrecord.schema.tfds_specs import Nested, OptionalRaw, ShapedList, Unsigned
 
 SPEC_KEY = b"tfrecord.spec"
 
-# Those that store their values. A Hash, a Length or a RecordId gives an ordinary column of integers.
-_PUBLIC = Bytes, BytesList, Fixed, List, Lookup, Payload, Raw, Sequence, Stack, Tensor, Text, VarLen
+MAX_DEFAULT_SIZE = 64 << 10  # a default in a file could claim gigabytes, and only an edit needs it
+
+_STORED = Bytes, BytesList, Fixed, List, Lookup, Payload, Raw, Sequence, Stack, Tensor, Text, VarLen
+_DERIVED = Hash, Length, Mask, RecordId  # ordinary columns, unless a Payload beside them has their sources
 _CLASSES: dict[str, Any] = {
-    each.__name__: each for each in (*_PUBLIC, Nested, OptionalRaw, ShapedList, Unsigned)
+    each.__name__: each for each in (*_STORED, *_DERIVED, Nested, OptionalRaw, ShapedList, Unsigned, float)
 }
 
 
 def annotate(schema: pa.Schema, features: Features, with_gaps: Collection[str]) -> pa.Schema:
     """pandas would make floats of the integer columns that are `with_gaps`, and so round large ids."""
-    fields = [_with_spec(field, features[field.name]) for field in schema]
+    has_payload = Payload() in features.values()
+    fields = [_with_spec(field, features[field.name], has_payload) for field in schema]
     if not with_gaps:
         return pa.schema(fields)
     columns = []
@@ -57,20 +60,33 @@ def parse_spec(source: bytes) -> Spec:
     """The source may come from any file, so it is never run. Only specs and literals are understood."""
 
     def build(node: ast.expr) -> Any:
+        if isinstance(node, ast.List):
+            return list(map(build, node.elts))
         if not isinstance(node, ast.Call):
             return ast.literal_eval(node)
         kind = _CLASSES[ast.unparse(node.func)]
+        if kind is float:  # which is how a NaN or an infinity is written
+            return float(ast.literal_eval(node.args[0]))
         arguments = dict(zip(kind.__match_args__, node.args, strict=False))
         arguments |= {str(each.arg): each.value for each in node.keywords}
-        if kind is not OptionalRaw:  # storing needs no default, and one could claim gigabytes
-            arguments.pop("default", None)
         values = {name: build(value) for name, value in arguments.items()}
         if kind is Lookup and not isinstance(values["names"], tuple):
             raise ValueError("a file may not name another file")
+        if "default" in values and kind is not OptionalRaw:
+            without = kind(**values | {"default": None})
+            if (without.output_type.row_size or 0) > MAX_DEFAULT_SIZE:
+                return without
         return kind(**values)
 
     with suppress(
-        SyntaxError, ValueError, TypeError, LookupError, AttributeError, RecursionError, MemoryError
+        SyntaxError,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        MemoryError,
     ):
         if isinstance(spec := build(ast.parse(source, mode="eval").body), Spec):
             return spec
@@ -80,10 +96,12 @@ def parse_spec(source: bytes) -> Spec:
     )
 
 
-def _with_spec(field: pa.Field, spec: Spec) -> pa.Field:
+def _with_spec(field: pa.Field, spec: Spec, has_payload: bool) -> pa.Field:
     source = spec.source().encode()
     try:
-        parse_spec(source).storer(field.name)
+        parsed = parse_spec(source)
+        if not has_payload:
+            parsed.storer(field.name)  # which raises for a Hash, also in a List
     except ValueError:
         return field
-    return field.with_metadata({SPEC_KEY: source})
+    return field.with_metadata({SPEC_KEY: source}) if has_payload or type(parsed) not in _DERIVED else field

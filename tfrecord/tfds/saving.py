@@ -147,7 +147,7 @@ class Contents:
             for batch, ids in read_in_parts(view, reader):
                 self._check_shapes(batch, ids)
                 framed = bytes(self._encoder.batch({name: batch[name] for name in self._added}))
-                if kept is not None:
+                if kept is not None:  # with nothing to add, `framed` has no records
                     payloads = batch[_PAYLOAD].tolist()
                     for row, patch in enumerate(_native.deal(framed, len(ids))[1]):
                         new_keys = patch[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]

@@ -16,7 +16,7 @@ from tfrecord.format.example import message_type
 from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.format.records import Records
 from tfrecord.schema.storing import ANY_SHAPE, Stored, Storer
-from tfrecord.schema.table import CONTEXT
+from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
 from tfrecord.write.overlap import Overlap, Place, as_records, by_place, frame_value, half_of
 
 
@@ -110,14 +110,19 @@ def apply_changes(payload: bytes, removed: set[Place], patch: bytes) -> bytes:
         raise ValueError(
             "it is no Example, so it has no keys to edit; to store it under a key, give it the spec Bytes()"
         ) from None
+    halves, is_changed = _open_halves(example), False
     for section, key in removed:
-        half = example.context.feature if section == CONTEXT else example.feature_lists.feature_list
-        if key in half:
-            del half[key]
+        if key in halves[section]:
+            del halves[section][key]
+            is_changed = True
+    for section, new in _open_halves(example.FromString(patch)).items():
+        is_changed |= any(halves[section].get(key) != new[key] for key in new)
     example.MergeFromString(patch)
-    return (
-        payload if example == example.FromString(payload) else example.SerializeToString(deterministic=True)
-    )
+    return example.SerializeToString(deterministic=True) if is_changed else payload
+
+
+def _open_halves(example: Any) -> dict[int, Any]:
+    return {CONTEXT: example.context.feature, FEATURE_LISTS: example.feature_lists.feature_list}
 
 
 def _without_blanks(record: Stored) -> dict[Place, Any]:
