@@ -233,3 +233,10 @@ def test_shards_may_each_carry_a_hash(tmp_path, cli):
         files.write(f"set/deep/part-0000{number}-of-00004-{number}af.tfrecord", [])
     missing = [line["path"] for line in cli("validate", "--json", "set/deep").lines if not line["ok"]]
     assert missing == ["set/deep/part-00002-of-00004*.tfrecord"]
+
+
+def test_a_name_that_claims_ten_million_shards_costs_no_more_than_a_million():
+    tree_of("d/x-0000000-of-9999999")
+    assert len(read("d/x-0000000-*")) == 1
+    with pytest.raises(tfrecord.DamageError, match="at least 99,999 more"):
+        read("d")

@@ -6,10 +6,11 @@ folder or a glob only finds them, so most of the rules are about those two.
 
 from __future__ import annotations
 
+import fnmatch
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from tfrecord.shards.paths import Paths
 
 MAX_MISSING = 100_000  # that are named, of one set of shards
+MAX_ABSENT_TRIED = 1_000_000  # against a glob, since one file's name can claim ten million shards
 
 _SHARD = re.compile(
     r"(?P<name>.*)-(?P<number>\d+)-of-(?P<count>\d{1,7})(?!\d)(?P<tag>[^/.]*)(?P<extension>[^/]*)", re.DOTALL
@@ -181,7 +183,7 @@ class Manifest:
         if (pattern := listing.pattern) is not None:
             sets = _shard_sets(listing.files)
             for shards in sets:
-                missing.update(shards.gaps(lambda name: matches(pattern, name)))
+                missing.update(shards.find_gaps(pattern.rpartition("/")[2]))
             declared_gaps, joined = self._read_declarations(listing)
             missing.update(declared_gaps)
             reason = joined or _joins_splits(listing) or _joins_versions(sets) or _joins_a_copy(listing)
@@ -203,7 +205,7 @@ class Manifest:
         self.excess += filter(None, [_joins_versions(sets)])
         is_gone = partial(is_absent, storage=self.storage)
         for shards in (each for each in sets if len(each.numbers) > 1):
-            gaps = list(shards.gaps(lambda name: True))
+            gaps = list(shards.find_gaps("*"))
             if gaps and not shards.has_hashes and is_gone(gaps[0]) and all(look_up_each(is_gone, gaps[1:])):
                 self.entries += [Entry(path, is_missing=True) for path in gaps]
 
@@ -260,7 +262,7 @@ class Manifest:
 
 
 def describe_missing(path: str, others: int = 0) -> Damage:
-    more = f" and {others:,} more" if others else ""
+    more = f" and {'at least ' * (others + 1 >= MAX_MISSING)}{others:,} more" if others else ""
     cure = "Fetch the whole set, or give a glob that matches only the shards that you mean"
     return Damage(path, "missing", 0, 0, 0, f"its set lacks this shard{more}. {cure}")
 
@@ -274,13 +276,18 @@ class _ShardSet:
     numbers: set[int] = field(default_factory=set)
     has_hashes: bool = False
 
-    def gaps(self, is_wanted: Callable[[str], bool]) -> Iterator[str]:
+    def find_gaps(self, pattern: str) -> Iterator[str]:
+        """The absent shards whose names, without their folder, match a glob."""
         name, number, count, tag, extension = self.first.groups()
+        folder, slash, name = name.rpartition("/")
         start = int(int(count) in self.numbers)  # some writers count from 1
         absent = (each for each in range(start, start + int(count)) if each not in self.numbers)
-        stems = (f"{name}-{each:0{len(number)}}-of-{count}" for each in absent)
+        stems = (f"{name}-{each:0{len(number)}}-of-{count}" for each in islice(absent, MAX_ABSENT_TRIED))
+        is_wanted = re.compile(fnmatch.translate(pattern)).match
         for stem in islice((stem for stem in stems if is_wanted(stem + tag + extension)), MAX_MISSING):
-            yield with_address(self.path, stem + ("*" if self.has_hashes else tag) + extension)
+            yield with_address(
+                self.path, folder + slash + stem + ("*" if self.has_hashes else tag) + extension
+            )
 
 
 def _shard_sets(files: Iterable[str]) -> list[_ShardSet]:
