@@ -214,6 +214,13 @@ def test_a_look_after_a_resume_loses_nothing(make, order):
     assert steps(loader) == order(0)[2:]
 
 
+def test_a_look_after_a_state_from_the_last_batch_sees_the_next_epoch_and_moves_nothing(make, order):
+    stopped, loader = make(shuffle=True, seed=0), make(shuffle=True, seed=0)
+    loader.load_state_dict([stopped.state_dict() for _ in stopped][-1])
+    assert numbers([next(iter(loader))]) == order(1)[:1]
+    assert [loader.set_epoch(number) or steps(loader) for number in range(2)] == [[], order(1)]
+
+
 def test_loaders_without_a_seed_share_a_count_of_epochs(make, ds, order, tmp_path):
     assert steps(make(shuffle=True), 1) == order(0)[:1]
     assert steps(make(shuffle=True)) == order(0)

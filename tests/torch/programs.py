@@ -127,8 +127,8 @@ def lightning_short_epochs(_):
 @program
 def lightning_with_emptied_steps(_):
     omitting = tfrecord.Dataset("../data", dataset().features, exclude=[3, 4])
-    train = tfrecord.torch.Loader(omitting, 1, shuffle=True)
-    return fit(train, loader(shuffle=False), max_epochs=1, num_sanity_val_steps=0)
+    trains = [tfrecord.torch.Loader(omitting, 1, shuffle=each) for each in (True, False)]
+    return [fit(each, loader(shuffle=False), max_epochs=1, num_sanity_val_steps=0) for each in trains]
 
 
 @program
@@ -227,6 +227,28 @@ def lightning_resumed(_):
         "the end of an epoch": resumed_from_each("ends", {}, validates=True),
         "each validation": resumed_from_each("checks", {}, validates=True, val_check_interval=2),
     }
+
+
+@program
+def lightning_resumed_under_change(_):
+    """Lightning counts another batch size as it does another number of ranks."""
+
+    class Afresh(Module):
+        def on_load_checkpoint(self, checkpoint):
+            checkpoint["loops"]["fit_loop"]["state_dict"].clear()
+
+    def run(batch_size, ds=None, **options):
+        train = tfrecord.torch.Loader(ds or dataset(), batch_size, shuffle="blocks", seed=3)
+        return fit(train, loader(shuffle=False), max_epochs=2, num_sanity_val_steps=0, **options)
+
+    whole = run(2, checkpoint=ModelCheckpoint("changed", "{step}", save_top_k=-1, every_n_train_steps=1))
+    length = len(whole["train"]) // 2
+    resumed = [
+        (whole["train"][:step], run(batch_size, resume=f"changed/step={step}.ckpt"))
+        for step, batch_size in ((4, 5), (4, 1), (length, 1))
+    ]
+    other = partial(run, 2, dataset()[:20], resume="changed/step=1.ckpt")
+    return resumed, outcome(other)["error"], other(module=Afresh)["train"]
 
 
 def prepared():
@@ -345,7 +367,11 @@ def keras_fit(_):
     pairs = loader(transform=lambda batch, _: (batch["n"][:, None].astype("float32"), batch["n"]))
     for epochs in (2, 1):
         model.fit(pairs, epochs=epochs, shuffle=False, verbose=0)
-    return seen
+    fit = partial(model.fit, shuffle=False, verbose=0)
+    fit(iter(pairs))
+    fit(iter(pairs), epochs=2, steps_per_epoch=1)
+    refused = outcome(lambda: fit(iter(pairs), epochs=3))
+    return seen, refused["error"]
 
 
 class Model(torch.nn.Module):

@@ -130,6 +130,13 @@ def one_rank_runs_ahead_in_short_epochs(rank, make):
     return train(loader)
 
 
+def one_rank_keeps_peeking_while_all_take_short_epochs(rank, make):
+    loader, other = make(), make(seed=1)
+    for _ in range(5):
+        steps(other, 0 if rank else 3), steps(loader, 3), group.barrier()
+    return train(loader)
+
+
 def an_evaluation_within_an_epoch(_, make):
     seen = []
     for step, batch in enumerate(make()):
@@ -155,6 +162,7 @@ RIGHT = [
     one_rank_peeks_at_another_loader,
     one_rank_peeks_at_an_evaluation,
     one_rank_runs_ahead_in_short_epochs,
+    one_rank_keeps_peeking_while_all_take_short_epochs,
     an_evaluation_within_an_epoch,
     one_rank_evaluates_everything,
     one_rank_goes_through_named_shards,
@@ -206,10 +214,15 @@ def own_seeds_on_named_shards(rank, make):
     return in_lockstep(make(seed=rank, shard_id=rank, num_shards=2))
 
 
-def in_lockstep(loader):
-    """Forty steps. A rank that has raised still joins the collectives, so that no test hangs."""
+def own_seeds_in_loops_of_three_steps(rank, make):
+    loader, evaluation = make(seed=rank), make(seed=2)
+    return [in_lockstep(each, 3) for _ in range(4) for each in (loader, evaluation)]
+
+
+def in_lockstep(loader, count=40):
+    """A rank that has raised still joins the collectives, so that no test hangs."""
     batches, error = iter(loader), None
-    for _ in range(40):
+    for _ in range(count):
         try:
             next(batches, None)
         except ValueError as raised:
@@ -285,7 +298,9 @@ def test_two_ranks(tmp_path, subtests):
     """One test, or each of pytest's workers would run the programs."""
     survivors = [a_restart_on_the_same_store, a_forked_child_leaves_the_store_alone]
     others = [one_rank_uses_up_an_epoch, an_evaluation_on_rank_0, uses_of_the_store]
-    outcomes = on_ranks(2, tmp_path, [*RIGHT, *BOTH_RAISE, *others, *survivors])
+    outcomes = on_ranks(
+        2, tmp_path, [*RIGHT, *BOTH_RAISE, *others, *survivors, own_seeds_in_loops_of_three_steps]
+    )
     for name in (each.__name__ for each in RIGHT + survivors):
         with subtests.test(name):
             assert all(isinstance(each, list) for each in outcomes[name]), outcomes[name]
@@ -296,6 +311,8 @@ def test_two_ranks(tmp_path, subtests):
             assert "rank 1 has" in outcomes[program.__name__][1]
 
     assert "rank 0 has epoch=1, and rank 1 has epoch=0" in outcomes["one_rank_uses_up_an_epoch"][0]
+    for errors in outcomes["own_seeds_in_loops_of_three_steps"]:
+        assert re.search(r"has seed=\d+, and rank . has seed=\d+\. Give every rank the same seed", errors[6])
     (logged,), error = outcomes["an_evaluation_on_rank_0"][0]
     assert "rank 1 has not begun" in error
     assert logged.startswith("waiting") and error in logged  # noqa: PT018

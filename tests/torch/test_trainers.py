@@ -60,9 +60,9 @@ def check_lightning(runs):
 
 
 def check_lightning_validates_although_steps_were_emptied(runs):
-    results = runs.results("lightning_with_emptied_steps")
-    assert sorted(flat(flat(seen["train"] for seen in results))) == sorted({*range(RECORDS)} - {3, 4})
-    assert sorted(flat(flat(seen["val"] for seen in results))) == list(range(RECORDS))
+    for results in zip(*runs.results("lightning_with_emptied_steps"), strict=True):
+        assert sorted(flat(flat(seen["train"] for seen in results))) == sorted({*range(RECORDS)} - {3, 4})
+        assert sorted(flat(flat(seen["val"] for seen in results))) == list(range(RECORDS))
 
 
 def check_trainer_evaluates_each_record_once(runs):
@@ -80,8 +80,9 @@ def check_fabric(runs):
 
 
 def check_keras(runs):
-    for rank, seen in enumerate(runs.results("keras_fit")):
-        assert seen == runs.expected(rank, range(3))
+    for rank, (seen, error) in enumerate(runs.results("keras_fit")):
+        assert seen == runs.expected(rank, range(4)) + runs.expected(rank, [4], 2)
+        assert "iter(loader) is one epoch" in error
 
 
 def check_lightnings_short_epochs(runs):
@@ -101,6 +102,17 @@ def check_lightning_resumes(runs):
             assert resumed, kind
             for step, rest in resumed:
                 assert rest == whole[step:], (kind, step)
+
+
+def check_lightning_resumes_under_change(runs):
+    resumed, errors, afresh = zip(*runs.results("lightning_resumed_under_change"), strict=True)
+    for ranks, validations in zip(zip(*resumed, strict=True), (2, 2, 1), strict=True):
+        assert sorted(flat(flat(before + seen["train"] for before, seen in ranks))) == sorted(
+            [*range(RECORDS)] * 2
+        )
+        assert len(flat(flat(seen["val"] for _, seen in ranks))) == validations * RECORDS
+    assert "checkpoint['loops']['fit_loop']['state_dict'].clear()" in errors[0]
+    assert sorted(flat(by_step(afresh)[-10 // runs.size :])) == list(range(20))
 
 
 def check_batches_move_with_their_raggeds(runs):

@@ -82,7 +82,12 @@ class Feed:
         if on_device:
             on_device.begin_loop()
         schedule, features = self.loop.schedule, self.view.features or {}
-        is_for_training = schedule.shuffles or self._does_sampler_scatter(position.epoch) or self.loop.repeat
+        is_for_training = (
+            schedule.shuffles
+            or self._does_sampler_scatter(position.epoch)
+            or self.loop.repeat
+            or self.loop.trains
+        )
         reader = self._idle.pop() or self.view.reader(self.decoder, self._threads, for_epochs=True)
         steps = schedule.from_position(position, self.loop.repeat)
         if reader.table.compressed and schedule.order != "blocks":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -10,17 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from tfrecord.base.arguments import at_least
 from tfrecord.base.process import PerProcess
 from tfrecord.base.workers import Cancelled
+from tfrecord.feed.callers import LOOP_COUNTERS, STEP_COUNTERS, TRAINERS, Caller
 from tfrecord.feed.ranks import Rank, ShardChoice, ShardRequest
 from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Position, Sample, Schedule, Step
 
 if TYPE_CHECKING:
     from tfrecord.feed.peers import Comparison
-
-
-# They plan by `len(loader)`. Lightning, for one, would not validate after an epoch that ended a step early.
-STEP_COUNTERS = ("lightning", "lightning_fabric", "pytorch_lightning", "transformers", "keras")
-# What they call an epoch is only their wrapper's count of loops, which includes looks and restarts from 0.
-LOOP_COUNTERS = ("lightning.fabric.wrappers", "lightning_fabric.wrappers", "keras")
 
 
 class Delivery(NamedTuple):
@@ -89,6 +83,7 @@ class Loop:
         self.resumes = False  # a state has been loaded, and no more than a look has been taken since
         self.knows_epoch = False  # from a loop, `set_epoch` or a state
         self.steps_are_counted = False  # by a trainer, so a training epoch must not skip one
+        self.trains = False  # a trainer says so, whatever the order
         self.queue: Queue | None = None  # set by the caller of `batches`, for that loop
         self._count = None if data_name else EpochCount()
         self._start: Position | None = None  # of the next loop, unless that takes an epoch from the count
@@ -102,9 +97,12 @@ class Loop:
         """Steps in the epoch that is under way, or else in the next."""
         if self._lap:
             return self.schedule.step_count(self.position.epoch)
-        choice = self.shard.choose()
-        steps = replace(self.schedule.steps, num_shards=choice.num_shards)
-        return steps.count(self.schedule.length(self.next_start.epoch))
+        return self.count_steps(Position(self.next_start.epoch))
+
+    def count_steps(self, start: Position) -> int:
+        """From there to the end of its epoch, on the shards that a loop would find now."""
+        steps = self._on_shard(self.shard.choose()).steps
+        return steps.count(self.schedule.length(start.epoch) - start.consumed)
 
     @property
     def next_start(self) -> Position:
@@ -114,6 +112,11 @@ class Loop:
     def position(self) -> Position:
         """Of the batch that follows the last one handed over."""
         return self._position or self.next_start
+
+    def note_caller(self, caller: Caller) -> None:
+        """Of a `set_epoch`."""
+        if caller.is_in(*STEP_COUNTERS):
+            self.steps_are_counted, self.trains = True, caller.is_in(*TRAINERS)
 
     def set_epoch(self, epoch: int) -> None:
         """Keeps the position of a state that has just been loaded, if it lies in this epoch."""
@@ -197,6 +200,8 @@ class Loop:
 
     def _batches(self, ticket: object, start_run: StartRun, ahead: int) -> Generator[Any, None, None]:
         try:
+            if not self.repeat:
+                Caller().check_keras_fit(self)
             while not self._is_closed:
                 if self._ticket is not ticket:
                     raise RuntimeError("another loop over this Loader has begun; make a Loader for each")
@@ -204,6 +209,10 @@ class Loop:
                 if lap.taken > ahead or not lap.is_free:
                     self._check(lap)
                 delivery = self._run.get(lambda: start_run(self.position)).next()
+                if delivery is None and self._position is lap.start and Caller().is_looking():
+                    self._stop_run()  # a state from the last batch leaves an empty loop, with nothing to see
+                    self._position = Position(lap.start.epoch + 1)
+                    continue
                 if delivery is None:
                     self._finish(lap)
                     return
@@ -301,14 +310,6 @@ class Loop:
             run.close()
 
 
-def _is_called_from(modules: tuple[str, ...]) -> bool:
-    """Whether the caller of a `set_epoch` lies in one of these packages or modules."""
-    frame = sys._getframe(2)  # noqa: SLF001
-    if frame.f_code.co_name == "_set_sampler_epoch":  # which Lightning and Fabric share
-        frame = frame.f_back or frame
-    return f"{frame.f_globals.get('__name__')}.".startswith(tuple(f"{each}." for each in modules))
-
-
 class EpochSetter:
     """Follows a trainer's count of epochs. Lightning gives that to a loader's `sampler` only."""
 
@@ -317,14 +318,16 @@ class EpochSetter:
         self._lead = 0
 
     def set_epoch(self, epoch: int) -> None:
-        epoch, loop = at_least(0, "epoch", epoch), self._loop
-        loop.steps_are_counted |= _is_called_from(STEP_COUNTERS)
-        if _is_called_from(LOOP_COUNTERS):
+        epoch, loop, caller = at_least(0, "epoch", epoch), self._loop, Caller()
+        loop.note_caller(caller)
+        if caller.is_in(*LOOP_COUNTERS):
             return
         if loop.resumes:  # a trainer that starts from 0 must not undo a state that has been loaded
             start = loop.next_start
             has_ended = start.epoch > epoch and start.consumed == loop.schedule.length(start.epoch)
             self._lead = max(0, start.epoch + has_ended - epoch)
+            if not loop.repeat:
+                caller.align_lightning(len(loop), loop.count_steps(start))
         loop.set_epoch(epoch + self._lead)
 
 
@@ -349,7 +352,7 @@ class Looping:
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, unless a state from within that epoch has just been loaded."""
-        self._loop.steps_are_counted |= _is_called_from(STEP_COUNTERS)
+        self._loop.note_caller(Caller())
         self._loop.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 Each rank watches the next, in a ring, so its work does not grow with the job. Under each loop's description,
 a rank publishes how often it has begun and finished that loop, and under its own rank, which loop it is in.
 A rank may be ahead, or peek at a few batches alone, so two ranks disagree only if each is well into a loop
-that the other has not taken.
+that the other has not taken, or has left several short ones that the other has not begun.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import secrets
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import product
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,6 +26,7 @@ from tfrecord.order.schedule import UNREPEATABLE_SAMPLER
 
 FAR = 8  # batches; fewer may be a peek
 MARGIN = 4  # ranks that leave a loop at the same step may have read further ahead by this factor
+SHORT_LOOPS, SHORT_LOOPS_KEPT = 3, 8  # left before that; so many count as one that has come far
 QUIET_SECONDS = 5  # of waiting, before it is logged
 
 CURES = {
@@ -51,6 +53,7 @@ class Board:
         self.begun: Counter[str] = Counter()  # each by the key of a loop
         self.finished: Counter[str] = Counter()
         self.furthest: dict[str, float] = {}
+        self.unmatched: dict[str, dict[str, Any]] = {}  # short loops that the next rank had not begun
         # A store can outlive a job. What this rank left there then says which of the other's notes are old.
         self._run, self._others_run = secrets.token_hex(8), None
         self._stale_run = (self._read(f"rank/{self.rank}") or {}).get("others_run")
@@ -70,6 +73,24 @@ class Board:
         self._others_run = note["run"]
         begun, finished = self._read(f"{note['run']}/{key}") or (0, 0)
         return note["loop"], begun, finished
+
+    def note_short_loop(self, key: str, description: dict[str, Any]) -> None:
+        self.unmatched = dict([*self.unmatched.items(), (key, description)][-SHORT_LOOPS_KEPT:])
+        self._write(f"{self._run}/unmatched", self.unmatched)
+
+    def find_short_mismatch(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """A description of each side, if both ranks keep leaving loops that the other does not take."""
+        if len(self.unmatched) >= SHORT_LOOPS:
+            self.unmatched = {
+                key: each for key, each in self.unmatched.items() if not self.read_other(key)[1]
+            }
+        if len(self.unmatched) < SHORT_LOOPS:
+            return None
+        noted = self._read(f"{self._others_run}/unmatched") or {}
+        theirs = [each for key, each in noted.items() if not self.begun[key]]
+        if len(theirs) < SHORT_LOOPS:
+            return None
+        return min(product(self.unmatched.values(), theirs), key=lambda pair: len(_list_differences(*pair)))
 
     def _write(self, name: str, value: object) -> None:
         self._store.set(f"tfrecord/{name}", json.dumps(value))
@@ -122,6 +143,9 @@ class Comparison:
                     self._board.publish_counts(self._key)
                 self._publish(taken)
                 self._look(taken)
+                if is_first and not self._is_confirmed and (sides := self._board.find_short_mismatch()):
+                    self._board.unmatched, self._is_over = {}, True  # its note stays, for the other rank
+                    raise ValueError(self._describe_mismatch(*sides))
 
     def finish(self) -> None:
         """At the loop's end. Waits for a rank that has not begun it."""
@@ -141,6 +165,8 @@ class Comparison:
             self._is_over = True
             with suppress(RuntimeError):
                 self._board.publish_loop(None)
+                if not self._is_confirmed and self._board.furthest.get(self._key, 0) < FAR:
+                    self._board.note_short_loop(self._key, self._description)
 
     def _publish(self, taken: float) -> None:
         furthest = self._board.furthest
@@ -159,7 +185,7 @@ class Comparison:
         if theirs["taken"] > MARGIN * board.furthest.get(theirs["key"], 0):
             self._publish(math.inf)  # and it stays, so that the other rank raises too
             board.furthest[theirs["key"]], self._is_over = math.inf, True
-            raise ValueError(self._describe_mismatch(theirs["description"]))
+            raise ValueError(self._describe_mismatch(self._description, theirs["description"]))
 
     def _wait(self) -> None:
         board, since = self._board, time.monotonic()
@@ -179,22 +205,25 @@ class Comparison:
     def _describe_absence(self) -> str:
         board, theirs = self._board, self._theirs
         if theirs and theirs["key"] not in board.furthest:
-            return self._describe_mismatch(theirs["description"])
+            return self._describe_mismatch(self._description, theirs["description"])
         return (
             f"rank {board.rank} has come to the end of its shard, but rank {board.other} has not begun that "
             "loop. A loop that one rank runs alone, such as an evaluation, needs num_shards=1 to see every "
             "record"
         )
 
-    def _describe_mismatch(self, theirs: dict[str, Any]) -> str:
-        ours, board = self._description, self._board
-        names = [name for name in ours if ours[name] != theirs.get(name)]
+    def _describe_mismatch(self, ours: dict[str, Any], theirs: dict[str, Any]) -> str:
+        board, names = self._board, _list_differences(ours, theirs)
         own, other = (", ".join(f"{name}={side.get(name)!r}" for name in names) for side in (ours, theirs))
         cure = next((CURES[name] for name in names if name in CURES), "Give every rank the same settings")
         return (
             f"the ranks cut their shards from different orders, so records would be lost or repeated: rank "
             f"{board.rank} has {own}, and rank {board.other} has {other}. {cure}"
         )
+
+
+def _list_differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    return [name for name in ours if ours[name] != theirs.get(name)]
 
 
 def _find_timeout(group: Any, store: Any) -> float:
