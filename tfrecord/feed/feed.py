@@ -72,11 +72,17 @@ class Feed:
     def _suspects(self) -> Suspects:
         return Suspects(self.view, self._wants_stand_ins)
 
-    def start(self, position: Position, convert: Callable[[Any], Any] | None = None) -> Run:
+    def start(
+        self,
+        position: Position,
+        convert: Callable[[Any], Any] | None = None,
+        edit: Callable[[Step], Step] | None = None,
+    ) -> Run:
         """The batches from this position on. It leaves the loop where it is.
 
         Args:
             convert: runs on the loader's threads, after the transform.
+            edit: gives the step to take in place of each of the schedule's.
         """
         on_device = self.decoder if isinstance(self.decoder, DeviceDecoder) else None
         if on_device:
@@ -90,6 +96,7 @@ class Feed:
         )
         reader = self._idle.pop() or self.view.reader(self.decoder, self._threads, for_epochs=True)
         steps = schedule.from_position(position, self.loop.repeat)
+        steps = map(edit, steps) if edit else steps
         if reader.table.compressed and schedule.order != "blocks":
             steps = with_windows(steps, reader, self._threads)
         views_records = any(each.item == "bytes" for each in output_types(features).values())
