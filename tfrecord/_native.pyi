@@ -156,6 +156,11 @@ class Inflate:
 def decode_text(buffer: _Array, starts: _Array, sizes: _Array) -> list[str]:
     """Stops before the first string that is no UTF-8."""
 
+class Names:
+    def __init__(self, names: list[bytes]) -> None: ...
+    def find(self, buffer: _Array, starts: _Array, sizes: _Array) -> _Array:
+        """The bytes of an int64 array with each string's place among the names, or -1."""
+
 def tensor_headers(buffer: _Array, starts: _Array, sizes: _Array) -> tuple[_Array, _Array, _Array, _Array]:
     """The bytes of four int64 arrays: TensorFlow's dtypes (0 for no tensor), ranks, all axes, and counts."""
 
@@ -200,3 +205,43 @@ def frame(payloads: list[Buffer]) -> bytes:
 
 def deal(framed: Buffer, shards: int) -> tuple[int, list[bytes]]:
     """How many records there are, and the share of each shard that gets any when they are dealt in turn."""
+
+# Rows that are made of pieces of records. csrc/pieces.h has the structs, whose bytes pass as arrays.
+
+class Measurer:
+    def add(self, buffer: _Array, starts: _Array, sizes: _Array, status: _Array) -> None: ...
+    def finish(self) -> tuple[list[bytes], _Array, _Array]:
+        """The names of the keys, the entries and the marks."""
+
+class Marks:
+    def __init__(
+        self, keys: Sequence[tuple[bytes, int, int, int]], addresses: _Array, entries: _Array, marks: _Array
+    ) -> None: ...
+
+class Bundler:
+    def __init__(self, marks: Marks, pieces: _Array) -> None: ...
+    def sizes(self) -> _Array: ...
+    def reads(self) -> _Array: ...
+    def write(
+        self, read: _Array, read_status: _Array, buffer: _Array, starts: _Array, sizes: _Array, status: _Array
+    ) -> None: ...
+
+def open_bundles(buffer: _Array, starts: _Array, sizes: _Array) -> _Array:
+    """The pieces of all the rows."""
+
+def lay_pieces(
+    steps: _Array,
+    firsts: _Array,
+    rows: _Array,
+    counts: _Array,
+    out: _Array,
+    width: int,
+    fill: _Array,
+    repeats_last: bool,
+) -> None:
+    """Copies the pieces' steps to rows of `width` steps. `fill` is one step, and pads each row."""
+
+def number_pieces(rows: _Array, counts: _Array, out: _Array, width: int, by_position: bool) -> None:
+    """Gives each step its piece's number in the row, from 1, or its position in the piece, as an int32."""
+
+def fit_lengths(lengths: _Array, room: int, open_rows: int, rows: _Array) -> None: ...

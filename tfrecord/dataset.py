@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex, cast
 
 import numpy as np
 
@@ -165,7 +166,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         files = sum(len(each.paths) for each in self._view.files.sets)
-        return f"<tfrecord.Dataset of {len(self._view)} records in {files} files>"
+        what = "rows" if self._view.files.has_rows else "records"
+        return f"<tfrecord.Dataset of {len(self._view)} {what} in {files} files>"
 
     def __getstate__(self) -> dict[str, Any]:
         """A subclass's own attributes come along."""
@@ -245,6 +247,14 @@ class Dataset:
                 "a weighted mix cannot be split, since an evaluation would repeat some records and miss "
                 "others. Split its sources, and give weights to the training parts only"
             )
+        if view.files.has_rows:
+            from tfrecord.read.rows.view import split_rows
+
+            def split_records(records: View) -> list[View]:
+                parts = Dataset.__of_view__(records).split(cast("list[float]", exact), seed, by=by)
+                return [part.__tfrecord__() for part in parts]
+
+            return list(map(Dataset.__of_view__, split_rows(view, split_records)))
         if by == "position":
             parts, cure = splits.split_by_position(view, exact, seed), "Give it a larger share"
         elif by == "content":
@@ -262,6 +272,45 @@ class Dataset:
             if share and not len(part):
                 raise ValueError(f"part {number}, {float(share):g} of {len(view)} records, is empty. {cure}")
         return list(map(Dataset.__of_view__, parts))
+
+    def pack(self, length: int, *, whole: bool = False, fill: Any = 0) -> Dataset:
+        """Rows of `length` values of each output, made of neighbouring records, such as documents of tokens.
+
+        Each output must be a list of numbers, and all must have one length in each record. A row also has
+        `segment_ids` (1, 2, ... for its records, and 0 for padding) and `positions` (from 0 in each segment).
+        The lengths come from one pass over the data, which is cached.
+
+        Args:
+            whole: cut no record, and fit neighbouring ones together. Otherwise the records are joined in
+                order and cut into rows, of which only the last is padded.
+            fill: the value of padding, or a dict with one for each output.
+        """
+        from tfrecord.read.rows.outputs import check_packing
+        from tfrecord.read.rows.view import make_rows
+
+        check = partial(check_packing, length=length, whole=whole, fill=fill)
+        return Dataset.__of_view__(make_rows(_view_to_build_on(self), "pack", check))
+
+    def windows(
+        self, size: int | Mapping[str, int], *, stride: int = 1, pad: Literal["zeros", "edge"] | None = None
+    ) -> Dataset:
+        """A row for each window of steps in each record, such as an episode or a video.
+
+        A row has `size` steps of each output whose first axis is open, and `step`, the number of the first.
+        The other outputs repeat in each window. The lengths come from one pass over the data, which is
+        cached. A window then reads about the bytes that it uses, and checks them all.
+
+        Args:
+            size: the steps of a window, or a dict with so many for each output that is to be cut.
+            stride: the steps from one window's start to the next.
+            pad: without it, only windows that fit in their record. With it, one starts at every `stride`th
+                step, and the output `valid` is False beyond the record's end.
+        """
+        from tfrecord.read.rows.outputs import check_windows
+        from tfrecord.read.rows.view import make_rows
+
+        check = partial(check_windows, size=size, stride=stride, pad=pad)
+        return Dataset.__of_view__(make_rows(_view_to_build_on(self), "windows", check))
 
     @property
     def features(self) -> dict[str, Spec] | None:

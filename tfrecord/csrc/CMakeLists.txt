@@ -6,7 +6,7 @@ include(zlib.cmake)
 
 add_library(tfrecord_core STATIC
   backend.cpp crc32c_portable.cpp decoder.cpp encoder.cpp gather.cpp guard.cpp inflate.cpp
-  local_files.cpp open_file.cpp prober.cpp scan.cpp source.cpp tensor.cpp varint_portable.cpp)
+  local_files.cpp open_file.cpp pieces.cpp prober.cpp scan.cpp source.cpp tensor.cpp varint_portable.cpp)
 
 # Only these files may use the newer instructions; backend.cpp decides at run time whether they are called.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -170,7 +170,7 @@ def _cached(paths: list[str], storage: Storage, with_crcs: bool = False) -> tupl
     index, stamps = look()
     if index and all(stamps):
         return index, stamps
-    with _locked(path + ".lock"):
+    with locked(path + ".lock"):
         index, stamps = look()  # another process may have built it meanwhile
         if index and all(stamps):
             return index, stamps
@@ -192,7 +192,7 @@ def _in_memory(entries: list[FileIndex], absolute: list[str]) -> IndexTable:
 
 
 @contextmanager
-def _locked(path: str) -> Iterator[None]:
+def locked(path: str) -> Iterator[None]:
     """The lock only saves work, so where none can be had, everybody builds."""
     with ExitStack() as stack:
         with suppress(OSError):

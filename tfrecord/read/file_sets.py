@@ -15,7 +15,7 @@ from tfrecord.base.arrays import Integers, group_rows, offsets_of
 from tfrecord.base.messages import printable
 from tfrecord.base.urls import as_path
 from tfrecord.decode.cpu import CpuDecoder
-from tfrecord.errors import TFRecordError
+from tfrecord.errors import Damage, TFRecordError
 from tfrecord.read.key_watch import KeyWatch
 from tfrecord.read.omissions import Omissions
 from tfrecord.read.table import RecordTable
@@ -38,6 +38,8 @@ class FileSet:
     digest: str
     _table: RecordTable | None = None
     _revision: str | None = None  # of a set that has been unpickled
+
+    has_rows = False  # its records are not stored, but made of pieces of others; see rows/view.py
 
     def __post_init__(self) -> None:
         self.specs = self.features and allowing_either_half(self.features)  # as a decoder compiles them
@@ -74,6 +76,10 @@ class FileSet:
             "revision": self._revision if self._table is None else self._find_revision(self._table),
         }
 
+    @property
+    def damage(self) -> list[Damage]:
+        return self.omissions.damage
+
     def table(self) -> RecordTable:
         """`key_watch` is there once this has been called."""
         if self._table is not None:
@@ -92,19 +98,24 @@ class FileSet:
         other.key_watch = KeyWatch(self.decoder.plan.table, self.optional, self.table(), fills_absent=True)
         return other
 
+    def find_stamps(self) -> list[int]:
+        """A set's index that was named is only sampled against its files, so each local one is asked."""
+        stamps = [0] * len(self.paths)
+        for part in self.table().parts:
+            for number, at in enumerate(part.positions):
+                stamps[at] = part.stamps[number] if part.stamps else self._find_stamp(self.paths[at])
+        return stamps
+
     def _adopt(self, table: RecordTable) -> None:
         self.key_watch = KeyWatch(self.decoder.plan.table, self.optional, table)
         self._table = table
 
     def _find_revision(self, table: RecordTable) -> str:
-        """Changes with the files, for the sake of caches that know a `Dataset` by its pickle.
-
-        A set's index that was named is only sampled against its files, so each local one gives its stamp.
-        """
-        revision = hashlib.blake2b(digest_size=8)
+        """Changes with the files, for the sake of caches that know a `Dataset` by its pickle."""
+        revision, stamps = hashlib.blake2b(digest_size=8), self.find_stamps()
         for part in table.parts:
-            stamps = part.stamps or [self._find_stamp(self.paths[at]) for at in part.positions]
-            revision.update(np.array([part.source.checksum, *stamps], np.uint64).data)
+            own = [stamps[at] for at in part.positions]
+            revision.update(np.array([part.source.checksum, *own], np.uint64).data)
         return revision.hexdigest()
 
     def _find_stamp(self, path: str) -> int:
@@ -127,13 +138,15 @@ class FileSets:
         self.repeat = len(self.sets) < len(uses)
         first_address_of = dict(zip(self.sets, self.first_addresses.tolist(), strict=False))
         self._shifts = np.array([first_address_of[each] for each in uses]) - self.first_slots[:-1]
+        self.has_rows = any(each.has_rows for each in self.sets)
         self._omitting = [each.omissions for each in self.sets if each.omissions.are_possible]
         self._table: RecordTable | None = None
 
     def table(self) -> RecordTable:
         if self._table is None:
             tables = [each.table() for each in self.sets]
-            self._table = tables[0] if len(tables) == 1 else RecordTable.join(tables)
+            kind = next((type(each.table()) for each in self.sets if each.has_rows), RecordTable)
+            self._table = tables[0] if len(tables) == 1 else kind.join(tables)
         return self._table
 
     def with_sets(self, sets: Sequence[FileSet]) -> FileSets:

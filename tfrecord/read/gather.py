@@ -14,7 +14,7 @@ from tfrecord.base.machine import usable_memory
 from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.format.records import Bypass, Code, Records
 from tfrecord.read.indirect import IndirectFiles
-from tfrecord.read.table import RecordTable
+from tfrecord.read.table import Places, RecordTable
 from tfrecord.storage.local import with_path
 from tfrecord.storage.open_files import descriptor_budget
 
@@ -65,7 +65,19 @@ class Gatherer:
     ) -> Records:
         """With `check`, the status covers both CRCs. A bypass is only for a table of local plain files."""
         self._table.check_empty_files()
-        files, offsets, sizes, starts, total, status = self._table.locate(addresses)
+        return self.read(self._table.locate(addresses), addresses, allocate, check, bypass, prepared)
+
+    def read(
+        self,
+        places: Places,
+        addresses: Integers,
+        allocate: Allocate,
+        check: bool,
+        bypass: Bypass | None,
+        prepared: bool,
+    ) -> Records:
+        """`addresses` sort the places into stored order. Without `check`, the places need not be records."""
+        files, offsets, sizes, starts, total, status = places
         if np.count_nonzero(status):
             sizes[status != Code.OK] = FRAMING_SIZE
         records = Records(

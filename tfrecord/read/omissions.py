@@ -87,6 +87,11 @@ class Omissions:
                 if len(region.ids) == 0 or excluded < len(region.ids):
                     self._record(region._replace(lost=region.lost - excluded))
 
+    def add(self, region: Region) -> None:
+        """For damage that has been judged and logged elsewhere."""
+        with self._lock.get(threading.Lock):
+            self._add(region)
+
     def _record(self, region: Region) -> None:
         damage, _, lost = region
         if not self._skip or damage.kind == "index_mismatch":

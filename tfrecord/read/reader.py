@@ -53,7 +53,7 @@ class Reader:
         """`addresses` gives those of the view's `length` ids."""
         self._files, self._addresses, self._length = files, addresses, length
         self.table, self.decoder = files.table(), decoder
-        self.gatherer = Gatherer(self.table, threads, for_epochs)
+        self.gatherer = self._make_gatherer(threads, for_epochs)
         self.window_buffers = BufferPool(3)  # for the last, the current and the next, from epoch to epoch
         self._watched = {number for number, each in enumerate(files.sets) if not each.key_watch.is_done}
         self._first_spare = 0  # every id before this one is omitted
@@ -67,6 +67,11 @@ class Reader:
     def describe(self, record_id: int) -> str:
         position, record, offset, _ = self.place_of(record_id)
         return printable(place(self.table.paths[position], record, offset))
+
+    def make_feature_error(self, record_id: int, problem: str) -> FeatureError:
+        position, record, offset, _ = self.place_of(record_id)
+        message = f"{self.describe(record_id)}: {printable(problem)}"
+        return FeatureError(message, self.table.paths[position], offset, record)
 
     def sizes(self, ids: Integers) -> Integers:
         """What the records take in a buffer."""
@@ -188,6 +193,9 @@ class Reader:
         for number in sorted(self._watched.copy()):
             self._files.sets[number].key_watch.end_epoch(partial(self._gather_in_set, number))
 
+    def _make_gatherer(self, threads: int, for_epochs: bool) -> Gatherer:
+        return Gatherer(self.table, threads, for_epochs)
+
     def _gather_rearranged(
         self, ids: Integers, addresses: Integers, order: Integers, allocate: Allocate
     ) -> Records:
@@ -224,7 +232,7 @@ class Reader:
         address = np.array([self._address_of(record_id)])
         if self._files.omitted(address)[0]:
             return  # with the rest of its region
-        opened, first = self._files.set_of(int(address[0]))
+        opened, _ = self._files.set_of(int(address[0]))
 
         def read() -> Records:
             records = self.gatherer.gather(address)
@@ -233,9 +241,7 @@ class Reader:
 
         again = confirmed(read, _is_sound, self.describe(record_id), first=failed, summary=_summarize)
         if not _is_sound(again):
-            damage = _diagnose(again, self.table, opened.decoder.plan.table)
-            region = self.table.region_of(int(address[0]), damage)
-            opened.omissions.record_damage([region._replace(ids=region.ids - first)])
+            self._skip_or_raise(again, record_id)
             return
         if record_id in mended or failed.sizes[0] != again.sizes[0]:
             raise TFRecordError(
@@ -247,6 +253,12 @@ class Reader:
         for row in rows.tolist():
             gathered.framed(row)[:] = again.framed(0)
         gathered.status[rows] = Code.OK
+
+    def _skip_or_raise(self, failed: Records, record_id: int) -> None:
+        """For a record that has failed a second read."""
+        opened, first = self._files.set_of(address := self._address_of(record_id))
+        region = self.table.region_of(address, _diagnose(failed, self.table, opened.decoder.plan.table))
+        opened.omissions.record_damage([region._replace(ids=region.ids - first)])
 
     def _watch_keys(self, records: Records) -> None:
         files, addresses = self._files, self._addresses(records.ids)

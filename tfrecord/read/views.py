@@ -34,7 +34,7 @@ States = dict[object, dict[str, Any]]  # of the views so far, so that one that i
 
 
 class View(ABC):
-    """Records by id, from 0 up to its length: a whole set of files, a selection or a mix."""
+    """Records by id, from 0 up to its length: a whole set of files, a selection, a mix, or rows of pieces."""
 
     files: FileSets
     digest: str  # the same for two views only if each id means the same record in both
@@ -88,7 +88,7 @@ class View(ABC):
     @property
     def damage(self) -> list[Damage]:
         """What this process has skipped so far."""
-        return list(dict.fromkeys(damage for each in self.files.sets for damage in each.omissions.damage))
+        return list(dict.fromkeys(damage for each in self.files.sets for damage in each.damage))
 
     @property
     def mean_size(self) -> float:
@@ -105,9 +105,12 @@ class View(ABC):
 
     def reader(self, decoder: Decoder | None = None, threads: int = 1, for_epochs: bool = False) -> Reader:
         """Reads by id for the threads of this process, with open files of its own."""
-        return Reader(
-            self.files, self.addresses, len(self), decoder or CpuDecoder(self.specs()), threads, for_epochs
-        )
+        arguments = self.files, self.addresses, len(self), decoder or CpuDecoder(self.specs())
+        if self.files.has_rows:
+            from tfrecord.read.rows.reader import RowReader
+
+            return RowReader(*arguments, threads, for_epochs)
+        return Reader(*arguments, threads, for_epochs)
 
     def first_records(self, count: int) -> Records | None:
         """A sample that is cheap to reach in any storage. An error is left for the loop to raise."""
@@ -140,7 +143,10 @@ class Whole(View):
     def slots(self, ids: Integers) -> Integers:
         return ids
 
-    addresses = opened_ids = slots
+    def opened_ids(self, ids: Integers) -> Integers:
+        return ids
+
+    addresses = slots
 
     def layout(self) -> Layout:
         return _layout_of([self._opened])
@@ -317,7 +323,7 @@ def limit_depth(view: View) -> View:
     """A view that has grown too deep becomes one list of slots, unless that would lose something."""
     if view.depth <= MAX_DEPTH:
         return view
-    if not view.has_weights:
+    if not (view.has_weights or view.files.has_rows):
         ids, wholes = np.arange(len(view)), {each: Whole(each) for each in view.files.sets}
         flat = Selection(Mix([wholes[each] for each in view.files.uses]), ListedPicks(view.slots(ids)))
         flat.digest, flat.content_splits = view.digest, view.content_splits
@@ -339,6 +345,10 @@ def restore(state: Mapping[str, Any], views: dict[int, View]) -> View:
     elif "sources" in state:
         shares = state["shares"] and [Fraction(*share) for share in state["shares"]]
         view = Mix([restore(each, views) for each in state["sources"]], shares, state["length"])
+    elif "rows_of" in state:
+        from tfrecord.read.rows.view import Rows
+
+        view = Rows.restore(restore(state["rows_of"], views), state)
     else:
         view = Whole(FileSet.restore(state))
     # Both tell of the views that were folded into this one. The releases before folding stored neither.

@@ -90,5 +90,6 @@ NB_MODULE(_native, module) {
   bind_ids(module);
   bind_keys(module);
   bind_batches(module);
+  bind_pieces(module);
   bind_write(module);
 }

@@ -1,0 +1,228 @@
+"""From the measures of some files to the steps in each record, and to the marks that its pieces need."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrecord import _native
+from tfrecord.base.arrays import Integers, first_true
+from tfrecord.decode.cpu import CpuDecoder
+from tfrecord.decode.plan import Plan
+from tfrecord.errors import FeatureError
+from tfrecord.read.bulk import parts_of
+from tfrecord.read.file_sets import FileSet
+from tfrecord.read.reader import Reader
+from tfrecord.read.rows.cuts import Recipe
+from tfrecord.read.rows.measures import (
+    COUNT,
+    FORM,
+    KEY,
+    MARKS,
+    RECORD,
+    UNMEASURED,
+    Form,
+    Measures,
+    count_steps,
+    find_measures,
+    name_decoded,
+)
+from tfrecord.read.views import View
+from tfrecord.schema import nested
+from tfrecord.schema.numbers import VarLen
+from tfrecord.schema.raw import Raw
+from tfrecord.schema.spec import Spec
+from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
+from tfrecord.schema.tfds_specs import Unsigned
+
+UNKNOWN = -1  # a length that only decoding the record can tell
+
+
+class Ruler(NamedTuple):
+    """How an output's steps lie in a stored key."""
+
+    key: bytes  # as the measures name it
+    form: Form
+    per_step: int = 1  # values, or bytes of one string
+
+
+WantedKey = tuple[bytes, int, int, int]  # see csrc/pieces.h
+
+
+class Lengths(NamedTuple):
+    steps: Integers  # by id; 0 for a record that is left out
+    left_out: Integers
+    marks: _native.Marks
+
+
+def find_ruler(name: str, spec: Spec) -> Ruler | None:
+    """None if the steps cannot be told apart without decoding, as in a `Tensor` or a zlib stream."""
+    if isinstance(spec, nested.List | nested.BytesList):
+        form, per_step = Form.STRINGS, 1
+    elif isinstance(spec, nested.Sequence):
+        form, per_step = Form.STEPS, 1
+    elif isinstance(spec, VarLen | Unsigned):
+        form = Form.FLOATS if spec.output_type.dtype.kind == "f" else Form.INTEGERS
+        per_step = math.prod((spec.output_type.shape or ())[1:])
+    elif isinstance(spec, Raw) and not (spec.compression or spec.shape_keys):
+        form = Form.ONE_STRING
+        per_step = math.prod((spec.output_type.shape or ())[1:]) * spec.output_type.dtype.itemsize
+    else:
+        return None
+    columns = Plan({name: spec}).table.columns
+    column = columns[-1]  # the keys of a shape come first
+    return Ruler(bytes([column.section]) + column.key.encode(), form, per_step)
+
+
+def find_ruled(view: View, recipe: Recipe) -> frozenset[str]:
+    """The outputs that have a ruler in every source, and so are cut before they are decoded."""
+    sources = [each.features or {} for each in view.files.sets]
+    return frozenset(name for name in recipe.sizes if all(find_ruler(name, each[name]) for each in sources))
+
+
+def find_lengths(view: View, recipe: Recipe, left_out: Integers | None) -> Lengths:
+    """`left_out` has the ids that an earlier call left out, or else those that are omitted now are."""
+    table, files = view.table(), view.files
+    addresses, ruled = view.addresses(np.arange(len(view))), find_ruled(view, recipe)
+    is_used = np.bincount(table.files_of(addresses), minlength=len(table.paths)) > 0
+    steps, marks, first_file = np.zeros(len(table), np.int32), _MarkTable(), 0
+    for opened in files.sets:
+        features = opened.features or {}
+        # One ruler is enough for the lengths. An output without one is checked as its rows are read.
+        decoded = {} if ruled else {name: (opened.specs or {})[name] for name in recipe.sizes}
+        rulers = {name: ruler for name in ruled if (ruler := find_ruler(name, features[name]))}
+        counted = [*rulers.values(), *(Ruler(name_decoded(*each), Form.STEPS) for each in decoded.items())]
+        numbers = marks.add_keys(_list_wanted_keys(opened, rulers, recipe))
+        positions = np.flatnonzero(is_used[first_file:][: len(opened.paths)]).tolist()
+        for position, measures in zip(positions, find_measures(opened, positions, decoded), strict=True):
+            first, last = table.first_ids[first_file + position :][:2].tolist()
+            steps[first:last] = _count_agreed(measures, counted, last - first)
+            marks.add_file(measures, numbers, first)
+        first_file += len(opened.paths)
+
+    lengths = steps[addresses].astype(np.int64)
+    if left_out is None:
+        left_out = np.flatnonzero(files.omitted(addresses))
+        lengths[left_out] = 0
+        _check_specs(view, lengths, table.files_of(addresses))
+    else:
+        lengths[left_out] = 0
+    unknown = np.flatnonzero(lengths == UNKNOWN)
+    with closing(view.reader(CpuDecoder(view.specs(recipe.sizes)))) as reader:
+        _decode_lengths(reader, unknown, lengths)
+        left_out = np.union1d(left_out, np.setdiff1d(unknown, reader.wanted(unknown)))
+    if recipe.kind == "fitted" and len(too_long := np.flatnonzero(lengths > recipe.width)):
+        with closing(view.reader()) as reader:
+            raise reader.make_feature_error(
+                int(too_long[0]),
+                f"it has {lengths[too_long[0]]} values, and whole=True cuts no record to a row of "
+                f"{recipe.width}. {len(too_long)} of {len(view)} records are too long, and the longest has "
+                f"{lengths.max()}. Pack longer rows or with whole=False, or select the shorter records",
+            )
+    return Lengths(lengths, left_out, marks.finish())
+
+
+def _count_agreed(measures: Measures, rulers: Sequence[Ruler], records: int) -> Integers:
+    """The steps in each of a file's records, where all the rulers agree."""
+    entries, numbers = measures.entries, {name: number for number, name in enumerate(measures.names)}
+
+    def select(key: bytes) -> NDArray[np.int64]:
+        return np.asarray(entries[entries[:, KEY] == numbers.get(key, len(numbers))], np.int64)
+
+    counts = np.zeros((len(rulers), records), np.int64)
+    for own, (key, form, per_step) in zip(counts, rulers, strict=True):
+        if key[0]:  # a key in the other half of a record may be an error
+            own[select(bytes([CONTEXT + FEATURE_LISTS - key[0]]) + key[1:])[:, RECORD]] = UNKNOWN
+        found = select(key)
+        steps, rest = np.divmod(found[:, COUNT], per_step)
+        steps[(rest != 0) | ((found[:, FORM] != form) & (found[:, FORM] != Form.EMPTY))] = UNKNOWN
+        if form == Form.STRINGS:
+            steps[found[:, FORM] == Form.ONE_STRING] = 1
+        own[found[:, RECORD]] = steps
+    agreed: Integers = np.where((counts == counts[0]).all(axis=0), counts[0], UNKNOWN)
+    agreed[entries[entries[:, KEY] == UNMEASURED, RECORD]] = UNKNOWN
+    return agreed
+
+
+def _check_specs(view: View, lengths: Integers, files: Integers) -> None:
+    """A misspelt key would give no rows, and so no error. The reader sees an empty record of each file."""
+    with closing(view.reader()) as reader:
+        empty = reader.wanted(np.flatnonzero(lengths == 0))
+        ids = [
+            np.flatnonzero(lengths)[:1],
+            empty[np.diff(files[empty], prepend=-1) != 0][: len(reader.table.paths)],
+        ]
+        for part in parts_of(reader, np.concatenate(ids)):
+            reader.fetch(part, None)
+        reader.end_epoch()
+
+
+def _decode_lengths(reader: Reader, ids: Integers, lengths: Integers) -> None:
+    """Reading a record that the pass could not measure raises its error, skips it, or finds it sound."""
+    lengths[ids] = 0
+    for part in parts_of(reader, ids):
+        records, batch = reader.decode(reader.gather(reader.wanted(part)), part, None)
+        counts = np.array(list(map(count_steps, batch.values())))
+        if (row := first_true((counts != counts[0]).any(axis=0))) is not None:
+            raise _make_mismatch_error(reader, int(records.ids[row]), zip(batch, counts[:, row], strict=True))
+        lengths[records.ids] = counts[0]
+
+
+def _make_mismatch_error(reader: Reader, record_id: int, lengths: Iterable[tuple[str, int]]) -> FeatureError:
+    listed = ", ".join(f"{name!r} has {length}" for name, length in lengths)
+    return reader.make_feature_error(
+        record_id,
+        f"outputs that are cut together need one length in each record, but {listed}. Leave the odd one out "
+        "of the features, or give windows a dict of only the others",
+    )
+
+
+def _list_wanted_keys(opened: FileSet, rulers: dict[str, Ruler], recipe: Recipe) -> list[WantedKey]:
+    """A key is cut if every output that reads it has the same ruler. Of no key at all, records are whole."""
+    readers: dict[str, list[tuple[Ruler | None, int]]] = defaultdict(list)
+    for name, spec in (opened.features or {}).items():
+        table = Plan({name: spec}).table
+        if table.views_payload:
+            return []
+        for column in table.columns:
+            ruler = rulers.get(name) if column is table.columns[-1] else None
+            readers[column.key].append((ruler, recipe.sizes.get(name, 0)))
+    wanted: list[WantedKey] = []
+    for key, uses in readers.items():
+        (ruler, *others), size = {ruler for ruler, _ in uses}, max(size for _, size in uses)
+        for name_in_half in (bytes([half]) + key.encode() for half in (CONTEXT, FEATURE_LISTS)):
+            is_cut = ruler and not others and ruler.key == name_in_half
+            wanted.append((*ruler, size) if ruler and is_cut else (name_in_half, Form.EMPTY, 0, 0))
+    return wanted
+
+
+class _MarkTable:
+    """Collects the marks of the wanted keys, from files in the order of their addresses."""
+
+    def __init__(self) -> None:
+        self._keys: list[WantedKey] = []
+        self._addresses = [np.zeros(0, np.int64)]
+        self._entries, self._marks = [np.zeros((0, 5), np.uint32)], [np.zeros((0, 3), np.uint32)]
+
+    def add_keys(self, keys: list[WantedKey]) -> dict[bytes, int]:
+        """Returns their numbers."""
+        first, self._keys = len(self._keys), self._keys + keys
+        return {key[0]: number for number, key in enumerate(keys, first)}
+
+    def add_file(self, measures: Measures, numbers: dict[bytes, int], first_address: int) -> None:
+        marked = measures.entries[measures.entries[:, MARKS] > 0]
+        keys = np.array([numbers.get(name, -1) for name in measures.names])[marked[:, KEY]]
+        self._marks.append(measures.marks[(keys >= 0).repeat(marked[:, MARKS])])
+        self._entries.append(entries := marked[keys >= 0])
+        self._addresses.append(entries[:, RECORD].astype(np.int64) + first_address)
+        entries[:, KEY] = keys[keys >= 0]
+
+    def finish(self) -> _native.Marks:
+        tables = (np.concatenate(each) for each in (self._addresses, self._entries, self._marks))
+        return _native.Marks(self._keys, *map(np.ascontiguousarray, tables))

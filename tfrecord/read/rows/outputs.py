@@ -1,0 +1,226 @@
+"""The outputs of a row, and how they are made from its bundle of pieces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from tfrecord import _native
+from tfrecord.base.arguments import at_least
+from tfrecord.base.arrays import Integers, bytes_of, first_true
+from tfrecord.base.buffers import BufferPool
+from tfrecord.decode.cpu import CpuDecoder
+from tfrecord.format.records import Records
+from tfrecord.read.rows.cuts import Pieces, Recipe
+from tfrecord.read.rows.measures import count_steps
+from tfrecord.schema.arguments import as_filler
+from tfrecord.schema.batches import grouped, shaped
+from tfrecord.schema.nested import BytesList, List, Sequence
+from tfrecord.schema.numbers import Fixed, VarLen
+from tfrecord.schema.output import OutputType
+from tfrecord.schema.raw import Raw
+from tfrecord.schema.rows import Mask, RecordId
+from tfrecord.schema.spec import Features, Spec
+from tfrecord.schema.table import Assemble, Decoded, Misfit, Pad, Table
+
+MAX_STRIDE = 1 << 31  # no record has so many steps
+IDLE_BUFFERS = 8  # for each output
+
+
+def check_packing(features: Features, length: SupportsIndex, whole: bool, fill: Any) -> Recipe:
+    length, packed = at_least(1, "length", length), select_stored(features)
+    for name, spec in packed.items():
+        if not (_is_open(spec.output_type) and _type_of_step(spec.output_type).is_dense):
+            raise TypeError(
+                f"pack needs outputs that are lists of numbers, such as VarLen('int32'), but {name!r} is "
+                f"{spec!r}; leave it out of the features"
+            )
+    if not packed:
+        raise TypeError("pack needs an output that is a list of numbers, such as VarLen('int32')")
+    fills = dict(fill) if isinstance(fill, Mapping) else dict.fromkeys(packed, fill)
+    for name, value in fills.items():
+        if name not in packed:
+            raise ValueError(f"fill names {name!r}, but the outputs to pack are {list(packed)}")
+        if np.ndim(value):
+            raise TypeError(f"fill is a number, or a dict with one for each output, not {fill!r}")
+        fills[name] = as_filler(f"fill of {name!r},", value, packed[name].output_type.dtype).item()
+    return Recipe("fitted" if whole else "joined", dict.fromkeys(packed, length), fills)
+
+
+def check_windows(features: Features, size: Any, stride: SupportsIndex, pad: Pad | None) -> Recipe:
+    if pad not in (None, "zeros", "edge"):
+        raise ValueError(f"pad must be 'zeros', 'edge' or None, not {pad!r}")
+    are_open = [name for name, spec in features.items() if _is_open(spec.output_type)]
+    if not are_open:
+        raise TypeError(
+            "windows needs an output whose first axis is open, such as a VarLen or a List(Bytes())"
+        )
+    sizes = dict(size) if isinstance(size, Mapping) else dict.fromkeys(are_open, size)
+    if unknown := [name for name in sizes if name not in are_open] or not sizes:
+        named = f"names {unknown[0]!r}" if isinstance(unknown, list) else "is empty"
+        raise ValueError(f"size {named}, but the outputs whose first axis is open are {are_open}")
+    sizes = {name: at_least(1, "size", each) for name, each in sizes.items()}
+    return Recipe("windows", sizes, {}, min(at_least(1, "stride", stride), MAX_STRIDE), pad)
+
+
+def select_stored(features: Features) -> dict[str, Spec]:
+    """A `Mask` and a `RecordId` tell of the row itself, and all other specs of its records."""
+    return {name: spec for name, spec in features.items() if not isinstance(spec, Mask | RecordId)}
+
+
+def describe_rows(features: Features, joiner: Joiner) -> tuple[dict[str, Spec], dict[str, Spec]]:
+    """The specs that would read such rows if they were stored, and those that make them from bundles."""
+    recipe, added = joiner.recipe, _list_added(joiner.recipe)
+    if taken := [name for name in added if name in features]:
+        raise ValueError(
+            f"these rows get an output {taken[0]!r}, and the features have one already; give that one "
+            f"another name, with key={taken[0]!r}"
+        )
+    public, specs = {**features, **added}, {**features, **added}
+    for name, spec in select_stored(public).items():
+        output, size = spec.output_type, recipe.sizes.get(name)
+        specs[name] = FromPieces(output if size is None else _close_first_axis(output, size), joiner)
+        if size is not None:
+            public[name] = _find_fixed_spec(spec, size, specs[name])
+    return public, specs
+
+
+def _list_added(recipe: Recipe) -> dict[str, Spec]:
+    if recipe.packs:
+        return dict.fromkeys(["segment_ids", "positions"], Fixed("int32", (recipe.width,)))
+    return {"step": Fixed("int64"), **({"valid": Fixed("bool", (recipe.width,))} if recipe.pad else {})}
+
+
+def _is_open(output: OutputType) -> bool:
+    if output.lists:
+        return output.lists[0] is None
+    return output.item == "numbers" and (output.shape or ())[:1] == (-1,)
+
+
+def _type_of_step(output: OutputType) -> OutputType:
+    if output.lists:
+        return replace(output, lists=output.lists[1:])
+    return replace(output, shape=(output.shape or ())[1:])
+
+
+def _close_first_axis(output: OutputType, size: int) -> OutputType:
+    if output.lists:
+        return replace(output, lists=(size, *output.lists[1:]))
+    return replace(output, shape=(size, *(output.shape or ())[1:]))
+
+
+def _find_fixed_spec(spec: Spec, size: int, made: Spec) -> Spec:
+    dtype, shape = made.output_type.dtype, made.output_type.shape or ()
+    if isinstance(spec, List | BytesList | Sequence):
+        return replace(spec, count=size)
+    if isinstance(spec, VarLen):
+        return Fixed(dtype, shape, key=spec.key)
+    return Raw(dtype, shape) if made.output_type.is_dense else made
+
+
+@dataclass
+class Joiner:
+    """Decodes the pieces of a batch with the specs of their records, and joins them to rows."""
+
+    recipe: Recipe
+    specs: Features
+    ruled: frozenset[str]  # the outputs that may have been cut before decoding
+    _buffers: BufferPool = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self._get_decoder = cache(lambda limit: CpuDecoder(self.specs, IDLE_BUFFERS, limit))
+        self._buffers = BufferPool(IDLE_BUFFERS * (len(self.recipe.sizes) + 2))
+
+    def join(self, bundles: Records, max_claimed: int | None) -> dict[str, Any]:
+        columns = _native.open_bundles(bundles.buffer, bundles.starts, bundles.sizes)
+        *described, _, _, starts, sizes = columns.view(np.int64).reshape(-1, 9).T.copy()
+        pieces, count = Pieces(*described), len(starts)
+        records = Records(
+            bundles.buffer, starts, sizes, np.zeros(count, np.uint32), pieces.records, np.ones(count, bool)
+        )
+        batch: dict[str, Any] | None = self._get_decoder(max_claimed if len(bundles) > 1 else None).decode(
+            records
+        )
+        if batch is None:  # reading the whole record will tell what is wrong
+            raise Misfit(int(pieces.rows[np.flatnonzero(records.status)[0]]), 0, "")
+        for name, size in self.recipe.sizes.items():
+            batch[name] = self._cut(name, batch[name], size, pieces, len(bundles))
+        width = self.recipe.width
+        if self.recipe.packs:
+            for name in ("segment_ids", "positions"):
+                batch[name] = self._allocate(np.dtype(np.int32), len(bundles), width)
+                _native.number_pieces(pieces.rows, pieces.counts, batch[name], width, name == "positions")
+            return batch
+        valid = {"valid": np.arange(width) < pieces.counts[:, None]} if self.recipe.pad else {}
+        return {**batch, "step": pieces.starts, **valid}
+
+    def _cut(self, name: str, output: Any, size: int, pieces: Pieces, rows: int) -> Any:
+        """A piece has all of its record's steps, or else begins at its own first step."""
+        lengths, counts = count_steps(output), np.minimum(pieces.counts, size)
+        is_whole = lengths == pieces.steps
+        fits = (
+            is_whole | ((counts <= lengths) & (lengths <= pieces.counts)) if name in self.ruled else is_whole
+        )
+        if (at := first_true(~fits)) is not None:
+            problem = f"{name!r} has {lengths[at]} steps, and the outputs that are cut with it have "
+            raise Misfit(int(pieces.rows[at]), 0, f"{problem}{pieces.steps[at]}. They need one length")
+        skips, step = pieces.starts * is_whole, _type_of_step(self.specs[name].output_type)
+        if not step.is_dense:
+            return self._cut_each(output, skips, counts, size, step, self.specs[name].output_type)
+        values, bounds, _ = output.__tfrecord__()
+        out = self._allocate(step.dtype, rows, size, *step.shape or ())
+        fill = np.full(step.shape or (), self.recipe.fills.get(name, 0), step.dtype)
+        laid = pieces.rows, counts, bytes_of(out), size, bytes_of(fill), self.recipe.pad == "edge"
+        _native.lay_pieces(bytes_of(values), bounds[:-1] + skips, *laid)
+        return out
+
+    def _cut_each(
+        self, output: Any, skips: Integers, counts: Integers, size: int, step: OutputType, whole: OutputType
+    ) -> Any:
+        """For windows whose steps differ in size, such as encoded frames."""
+        windows = [steps[skip:][:count] for steps, skip, count in zip(output, skips, counts, strict=True)]
+        if whole.lists:
+            return grouped(
+                [each for window in windows for each in window], counts, step, size, self.recipe.pad
+            )
+        shape = size, *(step.shape or ())
+        axes = np.array([(size, *each.shape[1:]) for each in windows], np.int64).reshape(-1, len(shape))
+        values = [np.zeros(0, step.dtype)]
+        for each in windows:
+            last = each[-1] if self.recipe.pad == "edge" else np.zeros_like(each[-1])
+            values += [each.reshape(-1), *[last.reshape(-1)] * (size - len(each))]
+        return shaped(np.concatenate(values), axes, shape)
+
+    def _allocate(self, dtype: np.dtype[Any], *shape: int) -> Any:
+        return self._buffers.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+@dataclass(frozen=True, repr=False)
+class FromPieces(Spec):
+    """One output of rows. It is equal for all sources that are cut alike, so a mix of them decodes as one."""
+
+    type: OutputType
+    joiner: Joiner
+
+    @property
+    def output_type(self) -> OutputType:
+        return self.type
+
+    def source(self, prefix: str = "") -> str:
+        return f"<windows of {self.type.dtype} in the shape {(*self.type.lists, *(self.type.shape or ()))}>"
+
+    def compile(self, table: Table, name: str) -> Assemble:
+        table.views_payload = True
+
+        def assemble(decoded: Decoded) -> Any:
+            shared = {} if decoded.shared is None else decoded.shared
+            if id(self.joiner) not in shared:
+                shared[id(self.joiner)] = self.joiner.join(decoded.records, decoded.max_claimed)
+            return shared[id(self.joiner)][name]
+
+        return assemble
