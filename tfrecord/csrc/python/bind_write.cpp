@@ -88,21 +88,23 @@ class Stager {
     return text.value();
   }
 
-  Feature feature_of(nb::handle key, nb::handle value, size_t row) {
+  __attribute__((always_inline)) Feature feature_of(nb::handle key, nb::handle value, size_t row) {
     auto feature = reader_.read(value.ptr());
     if (!feature) feature = reader_.read(converted(key, value, row).ptr());
     return feature.value();
   }
 
   // Reports the feature's traits if any is new. Integers become floats if the key is known to hold floats.
-  void note(nb::handle key, Feature& feature, i64 row) {
+  __attribute__((always_inline)) void note(nb::handle key, Feature& feature, i64 row) {
     PyObject* const stored = PyDict_GetItem(known_.ptr(), key.ptr());
     const long known = stored ? PyLong_AsLong(stored) : 0;
     if (feature.kind == kInt64List && known & 1 << kFloatList) feature = reader_.as_floats(feature);
     const long traits = std::exchange(reader_.traits, 0) | (feature.kind == kNoKind ? 0 : 1 << feature.kind);
-    if (traits & ~known && reported_.emplace(key.ptr(), traits).second) {
-      found.append(nb::make_tuple(key, traits, row));
-    }
+    if (traits & ~known) report(key, traits, row);
+  }
+
+  __attribute__((noinline, cold)) void report(nb::handle key, long traits, i64 row) {
+    if (reported_.emplace(key.ptr(), traits).second) found.append(nb::make_tuple(key, traits, row));
   }
 
   Encoder& encoder_;

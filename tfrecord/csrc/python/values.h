@@ -41,7 +41,7 @@ class ValueReader {
   }
 
   // The same integers as a float list, or the integers themselves if any would change.
-  Feature as_floats(Feature integers) {
+  __attribute__((noinline)) Feature as_floats(Feature integers) {
     const i64* const begin = encoder_.integers.data() + integers.first;
     if (!std::all_of(begin, begin + integers.count, is_exact_float)) return integers;
     const Start start = this->start();
