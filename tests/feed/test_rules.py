@@ -175,6 +175,25 @@ def test_a_dataloaders_workers_need_a_shard_each(ds):
     assert outcomes(1) == [3, 6, 6, 3]
 
 
+def test_a_dataloaders_new_workers_give_a_new_order(ds):
+    data = pytest.importorskip("torch.utils.data")
+
+    class Wrapper(data.IterableDataset):
+        ranks = 1
+
+        def __iter__(self):
+            shard = {"shard_id": data.get_worker_info().id, "num_shards": 2 * self.ranks}
+            yield from numbers(Loader(ds, 2, shuffle=True, **shard))
+
+    batches = data.DataLoader(Wrapper(), None, num_workers=2, multiprocessing_context="fork")
+    first, second = flat(batches), flat(batches)
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(24))
+    Wrapper.ranks = 2
+    with pytest.raises(ValueError, match="set_epoch in the worker"):
+        list(batches)
+
+
 def test_a_sampler_that_cannot_repeat_itself_is_an_error_on_shards(make):
     rng = np.random.default_rng(0)
     assert len(steps(make(sampler=lambda _: rng.permutation(24)))) == 6

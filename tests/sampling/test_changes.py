@@ -177,6 +177,19 @@ def test_a_group_that_comes_later_takes_up_a_pickle_and_an_endless_loop(paths):
     assert len({*before, *alone, *expected}) == 12 + 8 + 24
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("weights", [None, {0: 1, 1: 3, 2: 1}])
+def test_a_state_comes_whole_through_a_distributed_checkpoint(paths, tmp_path, weights):
+    checkpoint = pytest.importorskip("torch.distributed.checkpoint")
+    ds = mixed(paths, {2: 1, 0: 1}) if weights else Dataset(paths, FEATURES)
+    _, state = run(ds, run(ds, None, 3, 4, 2, shuffle="blocks")[1], 2, 4, 2, shuffle="blocks")
+    checkpoint.save({"loader": state}, checkpoint_id=tmp_path)
+    ds = mixed(paths, weights) if weights else ds
+    loader = Loader(ds, 4, shuffle="blocks", seed=3)
+    checkpoint.load({"loader": loader}, checkpoint_id=tmp_path)
+    assert flat(batch["n"].tolist() for batch in loader) == run(ds, state, 1, 4, shuffle="blocks")[0]
+
+
 def test_a_state_that_does_not_fit_says_what_differs_and_how_to_start_afresh(paths):
     _, state = run(mixed(paths, {0: 1, 1: 1}), None, 1, 4, 2, shuffle=True)
     unweighted = mix([Dataset(paths[each], FEATURES) for each in (0, 1)])

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
-from tfrecord import Dataset, Loader
+from tfrecord import Dataset, Loader, mix
 from tfrecord.order import order
 
 STORED_STATES = sorted(Path(__file__).parent.glob("states-v*.json"))
@@ -206,5 +206,6 @@ def test_stored_states_still_resume(tmp_path, monkeypatch, sample):
     monkeypatch.undo()
     monkeypatch.setenv("TFRECORD_CACHE_DIR", str(tmp_path))
     paths = [files.write(tmp_path / f"{n}.tfrecord", [b"%d" % i for i in range(n, n + 15)]) for n in (0, 15)]
-    loader = restored(Loader(Dataset(paths), **sample["loader"]), sample["state"])
+    ds = mix(map(Dataset, paths), sample["weights"]) if "weights" in sample else Dataset(paths)
+    loader = restored(Loader(ds, **sample["loader"]), sample["state"])
     assert [list(map(int, batch)) for batch in loader] == sample["rest"]

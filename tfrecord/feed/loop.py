@@ -10,7 +10,7 @@ from tfrecord.base.arguments import at_least
 from tfrecord.base.process import PerProcess
 from tfrecord.base.workers import Cancelled
 from tfrecord.feed.callers import LOOP_COUNTERS, STEP_COUNTERS, TRAINERS, Caller
-from tfrecord.feed.ranks import Rank, ShardChoice, ShardRequest
+from tfrecord.feed.ranks import Rank, ShardChoice, ShardRequest, count_workers, find_workers_seed
 from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Position, Sample, Schedule, Step
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class EpochCount:
     has_looked: bool = False  # the last loop was left after one batch
 
 
-_shared_counts: dict[tuple[str, int, int], EpochCount] = {}  # by the name of the data, and the shard
+_shared_counts: dict[tuple[object, ...], EpochCount] = {}  # by the name of the data, and the shard
 
 
 @dataclass
@@ -184,9 +184,20 @@ class Loop:
             self.schedule, _ = self.schedule.restore(
                 before.state(start)
             )  # an endless loop has changed shards
-        if self._data_name:
-            self._count = _shared_counts.setdefault((self._data_name, *choice[:2]), EpochCount())
-        return choice
+        return self._share_count(choice) if self._data_name else choice
+
+    def _share_count(self, choice: ShardChoice) -> ShardChoice:
+        """A DataLoader's workers are new in each epoch, so they count on from the seed that it drew."""
+        seed, is_one_rank = find_workers_seed(), choice.num_shards <= count_workers()
+        first = seed % 2**31 if seed and is_one_rank else 0
+        self._count = _shared_counts.setdefault((self._data_name, *choice[:2], first), EpochCount(first))
+        if seed is None or is_one_rank or self.repeat or choice.doubt:
+            return choice
+        return choice._replace(
+            doubt="a DataLoader starts its workers anew, so each epoch would have this same order, and the "
+            "ranks' workers cannot agree on another. Call the loader's set_epoch in the worker, or use the "
+            "loader in place of the DataLoader"
+        )
 
     def _on_shard(self, choice: ShardChoice) -> Schedule:
         steps = replace(self.schedule.steps, shard_id=choice.shard_id, num_shards=choice.num_shards)

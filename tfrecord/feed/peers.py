@@ -86,7 +86,7 @@ class Board:
             }
         if len(self.unmatched) < SHORT_LOOPS:
             return None
-        noted = self._read(f"{self._others_run}/unmatched") or {}
+        noted: dict[str, dict[str, Any]] = self._read(f"{self._others_run}/unmatched") or {}
         theirs = [each for key, each in noted.items() if not self.begun[key]]
         if len(theirs) < SHORT_LOOPS:
             return None

@@ -137,9 +137,19 @@ def find_torch_rank() -> Rank | None:
 
 def count_workers() -> int:
     """Of the DataLoader that this process works for, or 0."""
-    data = sys.modules.get("torch.utils.data")
-    worker = data and data.get_worker_info()
+    worker = _find_worker()
     return int(worker.num_workers) if worker else 0
+
+
+def find_workers_seed() -> int | None:
+    """What a DataLoader drew for all its workers when it started them. None outside a worker."""
+    worker = _find_worker()
+    return int(worker.seed - worker.id) if worker else None
+
+
+def _find_worker() -> Any:
+    data = sys.modules.get("torch.utils.data")
+    return data and data.get_worker_info()
 
 
 def _is_alive(mesh: Any, axis: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from functools import cached_property
@@ -85,8 +86,8 @@ class Course:
     def load(self, state: Mapping[str, Any], at: Position) -> tuple[Course, Position] | None:
         """The course from a state on, and its place there. None if the state has none of these sources."""
         course, is_same_data = Course(self._view, self._order), state.get("data") == self._view.digest
-        shards, version = state.get("num_shards") or 1, state.get("block_order", 1)
-        saved = state.get("progress")
+        shards, version = state.get("num_shards") or 1, state.get("block_order") or 0
+        saved = json.loads(state.get("progress") or "null")
         if saved is None and is_same_data:
             saved = course.save(course.deal(at.epoch, shards, version), at)
         elif saved is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -120,20 +121,18 @@ class Schedule:
             at = then
 
     def state(self, position: Position) -> dict[str, Any]:
-        state: dict[str, Any] = {
+        """Flat and with fixed keys, since torch.distributed.checkpoint loads only the keys that it expects."""
+        deal, in_blocks = self._find_special_deal(position.epoch), self.order == "blocks"
+        return {
             "version": STATE_VERSION,
             "epoch": position.epoch,
             "consumed": position.consumed,
+            "rest": list(position.rest),
+            **self.identity(position.epoch if position.consumed else None),
+            "num_shards": self.steps.num_shards if in_blocks else None,
+            "block_order": self.blocks.version if in_blocks else None,
+            "progress": deal and json.dumps(self.course.save(deal, position), separators=(",", ":")),
         }
-        if position.rest:
-            state["rest"] = list(position.rest)
-        if self.order == "blocks":
-            state["block_order"] = self.blocks.version
-        state |= self.identity(position.epoch if position.consumed else None)
-        state["num_shards"] = self.steps.num_shards if self.order == "blocks" else None
-        if deal := self._find_special_deal(position.epoch):
-            state["progress"] = self.course.save(deal, position)
-        return state
 
     def describe(self, position: Position) -> dict[str, Any]:
         """What the shards of one loop must agree on."""
@@ -168,6 +167,8 @@ class Schedule:
             raise ValueError(f"this is not a Loader's state: {state!r}")
         if state["version"] > STATE_VERSION:
             raise ValueError(f"the state has version {state['version']}; upgrade tfrecord-gpu to read it")
+        if state["version"] == 1:  # it may have been loaded over a newer one
+            state = {**state, "rest": (), "block_order": 1, "progress": None, "sampled": None}
         position = Position(state["epoch"], state["consumed"], tuple(state.get("rest", ())))
         epoch, consumed, rest = position
         length = self.length(max(0, epoch))
@@ -184,7 +185,7 @@ class Schedule:
             raise ValueError(f"the state is at {position}, but that epoch has {length} ids")
         if not (loaded := self.course.load(state, position)):
             raise ValueError(self._describe_misfit(state, own, differences))
-        blocks = self.blocks._replace(version=state.get("block_order", 1))
+        blocks = self.blocks._replace(version=state.get("block_order") or self.blocks.version)
         return replace(self, course=loaded[0], blocks=blocks), loaded[1]
 
     def _describe_misfit(self, state: Mapping[str, Any], own: dict[str, Any], differences: list[str]) -> str:
