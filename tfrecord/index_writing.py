@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tfrecord.base.messages import printable
 from tfrecord.base.urls import add_suffix, join
 from tfrecord.errors import DamageError
-from tfrecord.index import SUFFIXES, files
+from tfrecord.index import LENGTHS_SUFFIX, SUFFIXES, files
 from tfrecord.index.discovery import discover_for_one_use, reusable
 from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.scan.codec import detect_codec
@@ -23,6 +23,8 @@ from tfrecord.survey import Outcome, Report, Survey, report_damage
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
+
+Lengths = dict[str, bytes]  # encoded, by the name of a file's content; empty for one that is stored already
 
 
 def count_each(survey: Survey) -> Iterator[Outcome]:
@@ -58,17 +60,22 @@ def index_set(survey: Survey, settings: Settings, target: str, tell: Callable[[O
     files.refuse_to_overwrite_data(target, paths, storage)
     _refuse_name_of_data(target, survey)
     indexes, refused = list[FileIndex](), list[Outcome]()
-    for outcome in survey.run(IndexForSet(storage, settings, settings.earlier(target, paths, storage))):
+    known, lengths = settings.load_lengths(target, storage), Lengths()
+    job = IndexForSet(storage, settings, settings.earlier(target, paths, storage), frozenset(known))
+    for outcome in survey.run(job):
         tell(outcome)
         if outcome.error or not (outcome.ok or settings.skip_damaged):
             refused.append(outcome)
         elif outcome.product:
-            indexes.append(outcome.product)
+            index, measured = outcome.product
+            indexes.append(index)
+            lengths |= measured
     if any(outcome.error for outcome in refused):  # an index that lacked a file would shift all later ids
         raise OSError(printable(f"{target}: no index written"))
     if refused:
         raise DamageError(printable(f"{target}: {_no_index([outcome.report for outcome in refused])}"))
-    return settings.write(target, indexes, storage, exists=True)
+    done = settings.write(target, indexes, storage, exists=True)
+    return done + settings.save_lengths(target, lengths, known, storage)
 
 
 def _report(index: FileIndex) -> Report:
@@ -87,6 +94,11 @@ class Settings:
     verify: bool
     skip_damaged: bool
     force: bool
+    lengths: bool = False  # what `pack` and `windows` need goes beside each index
+
+    def __post_init__(self) -> None:
+        if self.lengths and self.format != "binary":
+            raise ValueError("--lengths needs the binary format, which tells whether a file has changed")
 
     def earlier(self, target: str, paths: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
         """What the index at `target` says of these files, if that may save a scan."""
@@ -122,6 +134,33 @@ class Settings:
             raise OSError(error.errno, f"{error.strerror}; {cure}", target) from None
         return f"wrote {target}"
 
+    def load_lengths(self, target: str, storage: Storage) -> Lengths:
+        """Those beside the index at `target`, if they may save a pass."""
+        if self.force or self.verify or not self.lengths:
+            return {}
+        from tfrecord.read.rows import measures
+
+        return measures.load(add_suffix(target, LENGTHS_SUFFIX), storage)
+
+    def measure(
+        self, index: FileIndex, known: Collection[str], storage: Storage, options: ScanOptions
+    ) -> Lengths:
+        if not self.lengths or (index.damage and not self.skip_damaged):
+            return {}
+        from tfrecord.read.rows import measures
+
+        return measures.measure_indexed(index, known, storage, options.threads, options.on_progress)
+
+    def save_lengths(self, target: str, lengths: Lengths, known: Lengths, storage: Storage) -> str:
+        """Says what it did, to follow what was said of the index."""
+        if not lengths or lengths.keys() == known.keys():
+            return ""
+        from tfrecord.read.rows import measures
+
+        path = add_suffix(target, LENGTHS_SUFFIX)
+        measures.save(path, {name: each or known[name] for name, each in lengths.items()}, storage)
+        return f"; wrote {path}"
+
     def _holds(self, target: str, pieces: Callable[[], Iterable[Buffer]], storage: Storage) -> bool:
         try:
             with storage.open(target) as file:
@@ -156,17 +195,22 @@ class IndexEach(Job[Outcome]):
         if exists:
             files.refuse_to_overwrite_data(target, [path], self.storage)
             earlier = settings.earlier(target, [path], self.storage).get(path)
-        index = settings.index(
-            path, earlier, self.storage, ScanOptions(threads=threads, on_progress=on_progress)
-        )
+        options = ScanOptions(threads=threads, on_progress=on_progress)
+        index = settings.index(path, earlier, self.storage, options)
         report = _report(index)
-        if index is earlier:
-            return Outcome(report, remark=f"{target} is current")
-        if index.damage and not settings.skip_damaged:
+        if index is not earlier and index.damage and not settings.skip_damaged:
             stale = f", and the older {target} is still there" if exists else ""
             return Outcome(report, remark=_no_index([report]) + stale)
+        known = settings.load_lengths(target, self.storage)
+        lengths = settings.measure(index, known, self.storage, options)
         try:
-            return Outcome(report, remark=settings.write(target, [index], self.storage, exists))
+            is_current = index is earlier
+            done = (
+                f"{target} is current"
+                if is_current
+                else settings.write(target, [index], self.storage, exists)
+            )
+            return Outcome(report, remark=done + settings.save_lengths(target, lengths, known, self.storage))
         except OSError as error:
             return Outcome(report, error)
 
@@ -176,11 +220,13 @@ class IndexForSet(Job[Outcome]):
     storage: Storage
     settings: Settings
     earlier: dict[str, FileIndex] = field(repr=False)
+    known_lengths: frozenset[str] = field(repr=False)
 
     def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
         options = ScanOptions(threads=threads, on_progress=on_progress)
         index = self.settings.index(path, self.earlier.get(path), self.storage, options)
-        return Outcome(_report(index), product=index)
+        lengths = self.settings.measure(index, self.known_lengths, self.storage, options)
+        return Outcome(_report(index), product=(index, lengths))
 
     def only(self, paths: Sequence[str]) -> IndexForSet:
         return replace(self, earlier={path: self.earlier[path] for path in paths if path in self.earlier})

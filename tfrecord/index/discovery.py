@@ -68,8 +68,12 @@ def discover_for_one_use(data: str, storage: Storage, options: ScanOptions) -> P
     if found := _beside(data, storage, use="among many"):
         return Part(found[0], [0], [0], storage, [found[1]])
     with storage.open(data) as file:
-        index = _in_memory([index_file(file, options)], [storage.absolute(data)])
-        return Part(index, [0], [0], storage, [file.stamp])
+        return make_part(index_file(file, options), storage, [file.stamp])
+
+
+def make_part(index: FileIndex, storage: Storage, stamps: list[int] | None = None) -> Part:
+    """For a data set of this one file."""
+    return Part(_in_memory([index], [storage.absolute(index.path)]), [0], [0], storage, stamps)
 
 
 def reusable(path: str, data: Sequence[str], storage: Storage) -> dict[str, FileIndex]:

@@ -14,8 +14,10 @@ from tests.read.rows.models import TOKENS, as_outputs, make_documents, open_docu
 from tests.support import files, numbered
 from tfrecord import DamageError, Dataset, Loader, Tensor, TFRecordError, VarLen
 from tfrecord.base import progress
+from tfrecord.index_writing import Settings, index_each, index_set
 from tfrecord.read.gather import Gatherer
 from tfrecord.read.rows import measures
+from tfrecord.survey import Survey
 
 DOCUMENTS = make_documents([5, 9, 3000, 2, 7, 11])
 
@@ -160,3 +162,56 @@ def test_a_fault_that_passes_costs_no_row(tmp_path, flip_on_read, caplog):
     flip_on_read(ds.locate(4).offset + 20, times=1)
     assert rows_in(Loader(rows, 64)) == pack(DOCUMENTS)
     assert "passed them when read again" in caplog.text
+
+
+def index_with_lengths(folder, target=None, **settings):
+    survey, told = Survey(folder), []
+    settings = Settings(
+        **{"format": "binary", "verify": False, "skip_damaged": False, "force": False} | settings,
+        lengths=True,
+    )
+    if target:
+        return index_set(survey, settings, str(target), told.append)
+    index_each(survey, settings, None, None, told.append)
+    return " ".join(outcome.remark for outcome in told)
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("name", [None, "set.tfidx"])
+def test_stored_lengths_spare_the_pass_wherever_the_set_moves(tmp_path, measured, name, suffix):
+    open_documents(folder := tmp_path / "data", DOCUMENTS, 2, suffix)
+    assert ".tfidx.tflen" in index_with_lengths(folder, name and folder / name)
+    assert "wrote" not in index_with_lengths(folder, name and folder / name)
+    assert len(measured) == 2
+    moved = folder.rename(tmp_path / "moved")
+    assert list(map(plain, Dataset(moved, TOKENS, index=name and moved / name).pack(16))) == pack(DOCUMENTS)
+    assert len(measured) == 2
+
+
+def test_stored_lengths_are_not_used_for_other_records(tmp_path, measured):
+    open_documents(folder := tmp_path / "data", DOCUMENTS)
+    index_with_lengths(folder, index := tmp_path / "set.tfidx")
+    changed = [*DOCUMENTS[:3], *DOCUMENTS[:2:-1]]
+    open_documents(tmp_path / "other", changed)
+    (tmp_path / "other/1.tfrecord").replace(folder / "1.tfrecord")
+    tfrecord.build_index(folder).save(index)
+    assert list(map(plain, Dataset(folder, TOKENS, index=index).pack(16))) == pack(changed)
+    index_with_lengths(folder, index)
+    assert measured[2:] == ["1.tfrecord"] * 2
+
+
+def test_stored_lengths_leave_damage_to_the_dataset(tmp_path):
+    numbered.damage(open_documents(folder := tmp_path / "data", DOCUMENTS), 4)
+    index_with_lengths(folder, index := tmp_path / "set.tfidx")
+    with pytest.raises(DamageError):
+        Dataset(folder, TOKENS, index=index).pack(16)
+    rows = Dataset(folder, TOKENS, index=index, on_damage="skip").pack(16)
+    assert list(map(plain, rows)) == pack(DOCUMENTS[:4] + DOCUMENTS[5:])
+
+
+def test_the_stored_sample_of_version_1_is_read(measured):
+    """It has the documents above, and is never made again."""
+    sample = Path(__file__).with_name("stored")
+    rows = Dataset(sample / "documents.tfrecord.gz", TOKENS, index=sample / "documents.tfidx").pack(16)
+    assert list(map(plain, rows)) == pack(DOCUMENTS)
+    assert measured == []

@@ -10,7 +10,7 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -25,10 +25,12 @@ from tfrecord.base.progress import Progress
 from tfrecord.base.urls import add_suffix
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.index import LENGTHS_SUFFIX
-from tfrecord.index.discovery import cache_folder, locked
+from tfrecord.index.discovery import cache_folder, locked, make_part
+from tfrecord.index.entry import FileIndex
 from tfrecord.order.order import digest_of
 from tfrecord.read.bulk import parts_of
 from tfrecord.read.file_sets import FileSet
+from tfrecord.read.omissions import Omissions
 from tfrecord.read.reader import Reader
 from tfrecord.read.table import RecordTable
 from tfrecord.read.views import Whole
@@ -128,6 +130,20 @@ def name_contents(table: RecordTable) -> list[str]:
     ]
 
 
+def measure_indexed(
+    index: FileIndex, known: Collection[str], storage: Storage, threads: int, on_progress: OnProgress
+) -> dict[str, bytes]:
+    """For `save`: one file's encoded measures by their name, or no bytes if that name is `known`."""
+    table = RecordTable([index.path], [make_part(index, storage)])
+    (name,) = name_contents(table)
+    if name in known:
+        return {name: b""}
+    omissions = Omissions(False, 0, np.zeros(0, np.int64))
+    opened = FileSet(table.paths, None, storage, None, None, omissions, len(table), table.digest, table)
+    with closing(Whole(opened).reader(threads=threads)) as reader:
+        return {name: measure_file(reader, 0, {}, on_progress).encode()}
+
+
 def find_measures(opened: FileSet, positions: list[int], decoded: Features) -> Iterator[Measures]:
     """Of these files: from beside their index, from the user's cache, or else by a pass that is cached."""
     table, storage = opened.table(), opened.storage
@@ -173,7 +189,7 @@ def _measure_files(opened: FileSet, positions: Mapping[str, int], decoded: Featu
         return measures.encode()
 
     paths = list(positions)
-    reader = Whole(opened).reader(CpuDecoder(None), -(-default_threads(paths) // len(paths)))
+    reader = Whole(opened).reader(CpuDecoder(None), threads=-(-default_threads(paths) // len(paths)))
     with closing(reader), Progress(paths, "measuring") as progress:
         return list(for_each_file(measure, paths))
 
