@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tfrecord
+from tests.schema.test_composition import exactly
 from tests.support import files
 from tests.support.wire import example, integers
 from tests.tfds import saved
@@ -117,6 +118,19 @@ def test_tensors_of_any_rank_must_all_have_one(tmp_path):
         writer.write_batch({"x": [[1], [2, 3], 4]})
     with pytest.raises(ValueError, match="id 2: 'x' has 0 axes, and the first record 1"):
         tfds.save(tmp_path / "new", {"train": tfrecord.Dataset(tmp_path / "data", features)})
+
+
+def test_windows_and_packed_rows_are_saved_from_their_outputs(tmp_path):
+    episodes = tfds.load(REAL / "reach", "train")
+    rewards = tfds.load(REAL / "reach", "train", features={"steps/reward": VarLen("float32")})
+    for name, rows in {"windows": episodes.windows(2, pad="edge")[::-1], "packed": rewards.pack(4)}.items():
+        tfds.save(tmp_path / name, {"train": rows})
+        saved_rows = tfds.load(tmp_path / name, "train")
+        assert {key: exactly(saved_rows.column(key)) for key in saved_rows.features} == {
+            key: exactly(rows.column(key)) for key in rows.features
+        }
+        with pytest.raises(ValueError, match="leave like= out"):
+            tfds.save(tmp_path / "new", {"train": rows}, like=REAL / "reach")
 
 
 def test_bad_splits_are_refused(tmp_path):

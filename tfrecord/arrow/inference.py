@@ -123,7 +123,7 @@ def _examine(whole: View, features: Features, wanted: frozenset[str] | None) -> 
     count = max(1, min(REMOTE_SAMPLE_RECORDS, int(PART_SIZE / max(1, whole.mean_size))))
     with_gaps: set[str] = set()
     for opened, first in zip(whole.files.sets, whole.files.first_addresses.tolist(), strict=False):
-        keys = {name: set((opened.features or {})[name].optional_keys(name)) for name in names}
+        keys = {name: set((opened.specs or {})[name].optional_keys(name)) for name in names}
         if not any(keys.values()):
             continue
         with suppress(OSError, TFRecordError):  # which is raised if the stream comes to those records
