@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
 import numpy as np
 
 from tfrecord.base.arguments import OnDamage, at_least, skips
-from tfrecord.base.arrays import Integers, are_among, as_chosen, as_ids, distinct
+from tfrecord.base.arrays import Integers, are_among, as_chosen, distinct
 from tfrecord.base.messages import log_event, plural, printable, warn
 from tfrecord.base.progress import Progress
 from tfrecord.base.urls import as_path
@@ -67,7 +67,7 @@ def copy(
         shard_bytes: begin a new shard before one would pass so many uncompressed bytes.
         shuffle: put the records in a uniformly random order, which `seed` and the records decide.
         compression: that of the copy. By default it is gzip if the name ends in .gz, and otherwise none.
-        exclude: ids to leave out, as the `Dataset`, or one of the same paths, counts them.
+        exclude: ids to leave out, or a mask of them, as the `Dataset`, or one of the same paths, counts them.
         on_damage: "raise" before anything is written, or "skip" to copy the intact records.
         scheduler: the address of a Dask scheduler, whose workers then do the work. The result is the same.
         storage_options: passed to fsspec for URLs. A `Dataset` is read with its own.
@@ -100,6 +100,11 @@ def _copy_dataset(
     view = ds.__tfrecord__()
     if view.has_weights:
         raise ValueError("a copy has each record once, and would lose this mix's weights; mix without them")
+    if view.files.has_rows:
+        raise ValueError(
+            "packed rows and windows are not stored records, so there is nothing to copy; "
+            "write their batches with Writer(path, features=rows.features)"
+        )
     selected = Selected(view, as_chosen("exclude", exclude, len(view)), skip)
     selected.check(target.scheduler)
     source = Joined(selected.runs)
@@ -204,7 +209,8 @@ class Copy:
                     f"{source} would take the copy too, and so give each record twice; write it elsewhere"
                 )
             )
-        self._excluded = _as_sorted_ids(exclude)
+        self._chosen = exclude if hasattr(exclude, "__array__") else list(exclude)
+        self._excluded = _as_sorted_ids(self._chosen)
         self._sources: list[Source] = []
 
     @property
@@ -235,17 +241,19 @@ class Copy:
         return self._target.write(Joined(self._sources), None if seed is None else RandomOrder(seed))
 
     def _check_excluded(self) -> None:
-        if len(self._excluded) == 0:
-            return
-        if (length := self._survey.next_id) is None:
+        length, has_ids = self._survey.next_id, len(self._excluded) > 0
+        if length is None:
+            if not has_ids:
+                return
             raise ValueError(
                 "the ids of these files are in doubt, so none can be excluded; nothing was written"
             )
-        if self._excluded[-1] >= length:
+        if has_ids and self._excluded[-1] >= length:
             raise ValueError(
                 f"the id {self._excluded[-1]} is to be excluded, and these paths have "
                 f"{plural(length, 'record')}; give the same paths as the ids came from"
             )
+        as_chosen("exclude", self._chosen, length)  # only now can a mask's length be checked
 
 
 @dataclass(frozen=True)
@@ -301,10 +309,12 @@ class ScanSource(Job[Outcome]):
 
 
 def _as_sorted_ids(exclude: Iterable[SupportsIndex]) -> Integers:
-    ids = list(exclude)
-    if any(isinstance(each, int | np.integer) and each < 0 for each in ids):
+    given: Any = np.ma.asarray(np.asanyarray(exclude))
+    if given.dtype.kind == "b":
+        return np.flatnonzero(given.filled(False))
+    if given.dtype.kind == "i" and (given.compressed() < 0).any():
         raise ValueError("the ids to exclude count from 0, and cannot be negative")
-    return distinct(as_ids(ids, 1 << 62))
+    return distinct(as_chosen("exclude", exclude, 1 << 62))
 
 
 def _show_progress(chunks: Iterable[Chunk], label: str, size: int) -> Iterator[Chunk]:

@@ -222,6 +222,16 @@ def test_a_copy_within_s3(cluster, sources):
         assert s3.find("copies/failed") == []
 
 
+def test_lengths_are_stored_from_a_cluster(cluster, cli, cache):
+    os.mkdir("texts")
+    for number in range(3):
+        files.write(f"texts/{number}", [wire.example(tokens=wire.integers(*range(n))) for n in (5, 6000)])
+    assert cli("index", "texts", "-o", "all.tfidx", "--lengths", "--scheduler", cluster.address).status == 0
+    rows = tfrecord.Dataset("texts", {"tokens": tfrecord.VarLen("int32")}, index="all.tfidx").pack(5)
+    assert rows.column("tokens").ravel().tolist() == [*range(5), *range(6000)] * 3
+    assert not list(cache.glob("*.tflen"))
+
+
 def has_open(process, name):
     return any(os.path.realpath(fd).endswith(name) for fd in Path(f"/proc/{process.pid}/fd").iterdir())
 

@@ -7,6 +7,7 @@ import sys
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tfrecord
@@ -333,7 +334,22 @@ def test_only_damage_in_the_selection_stops_its_copy(path):
     assert (read("out"), report.ok, ds.damage) == (list(tfrecord.Dataset(path, on_damage="skip")), False, [])
 
 
-def test_a_mix_with_weights_is_refused():
+def test_exclude_may_be_a_mask():
+    mask = np.ma.masked_array(np.arange(23) >= 20, np.arange(23) == 21)
+    for number, source in enumerate(["set", tfrecord.Dataset("set")]):
+        for wrong in (mask[1:], [False] * 24, mask.astype(int)):
+            with pytest.raises((ValueError, IndexError), match="mask"):
+                tfrecord.copy(source, "out", exclude=wrong)
+        assert read(tfrecord.copy(source, f"out{number}", exclude=mask).path) == [
+            *PAYLOADS[:20],
+            PAYLOADS[21],
+        ]
+
+
+def test_weights_and_rows_that_are_not_records_are_refused():
+    path = files.write("texts", [wire.example(tokens=wire.integers(1, 2, 3))] * 4)
+    with pytest.raises(ValueError, match="not stored records"):
+        tfrecord.copy(tfrecord.Dataset(path, {"tokens": tfrecord.VarLen("int32")}).pack(2)[1:], "out")
     with pytest.raises(ValueError, match="weights"):
         tfrecord.copy(tfrecord.mix([tfrecord.Dataset("set")] * 2, [1, 3]), "out")
 

@@ -102,6 +102,11 @@ def parser() -> ArgumentParser:
     index.add_argument("--verify", action="store_true", help="check the data CRCs too")
     index.add_argument("--skip-damaged", action="store_true", help="index around damage; implies --verify")
     index.add_argument("--force", action="store_true", help="rebuild an index that is current")
+    index.add_argument(
+        "--lengths",
+        action="store_true",
+        help="also store the lengths that pack and windows need, beside the index",
+    )
 
     validate = over_files(
         "validate",

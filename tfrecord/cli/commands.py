@@ -41,7 +41,11 @@ def index(options: Namespace, console: Console) -> None:
 
     survey, output = _survey(options), options.output
     settings = Settings(
-        options.format, options.verify or options.skip_damaged, options.skip_damaged, options.force
+        options.format,
+        options.verify or options.skip_damaged,
+        options.skip_damaged,
+        options.force,
+        lengths=options.lengths,
     )
     if (
         output is not None

@@ -175,7 +175,8 @@ class ShardedOutput:
         self._run(partial(self._append, shard, data), State.OPEN)
 
     def _write_framed(self, data: memoryview) -> None:
-        self._require_open()
+        if self._state is not State.OPEN or self._is_unwanted:  # inline, since each record comes this way
+            raise self._refusal()
         if len(self._undealt) + data.nbytes < DEAL_SIZE:
             self._undealt.extend(data)
         else:
