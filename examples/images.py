@@ -14,7 +14,9 @@ GPU = torch.cuda.is_available()
 @pipeline_def(batch_size=BATCH_SIZE, num_threads=2, device_id=0 if GPU else None, seed=1)
 def augmented(loader):
     row = tfrecord.dali.external_source(loader)
-    images = fn.decoders.image(row["image/encoded"], device="mixed" if GPU else "cpu")
+    images = fn.decoders.image(
+        row["image/encoded"], device="mixed" if GPU else "cpu", adjust_orientation=False
+    )
     images = fn.random_resized_crop(images, size=(32, 32))
     images = fn.crop_mirror_normalize(images, mean=[128.0], std=[64.0], mirror=fn.random.coin_flip())
     return images, row["label"].gpu() if GPU else row["label"]

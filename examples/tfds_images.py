@@ -19,7 +19,7 @@ features = {name: info.features[name] for name in ("image", "label")}  # DALI ha
 @pipeline_def(batch_size=BATCH_SIZE, num_threads=2, device_id=0 if GPU else None, seed=1)
 def pipeline(loader, augment):
     row = tfrecord.dali.external_source(loader)
-    images = fn.decoders.image(row["image"], device="mixed" if GPU else "cpu")
+    images = fn.decoders.image(row["image"], device="mixed" if GPU else "cpu", adjust_orientation=False)
     images = fn.resize(images, size=(32, 32))
     mirror = fn.random.coin_flip() if augment else 0
     images = fn.crop_mirror_normalize(images, mean=[128.0], std=[64.0], mirror=mirror)

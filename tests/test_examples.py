@@ -22,7 +22,7 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def run(name, data="train.tfrecord"):
-        monkeypatch.setattr(sys, "argv", [name, data])
+        monkeypatch.setattr(sys, "argv", [str(name), data])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out.splitlines()
 
@@ -57,6 +57,26 @@ def test_tfds_images(run):
     right, total = map(int, re.search(r"(\d+) of (\d+)", lines[-1]).groups())
     assert total == 19
     assert right >= 16
+
+
+def test_the_resnet_loader_counts_the_same_with_dalis_imports(run):
+    pytest.importorskip("nvidia.dali")
+    dalis = """
+import nvidia.dali.tfrecord as tfrec
+from nvidia.dali import fn, ops
+from nvidia.dali.plugin.pytorch import DALIClassificationIterator, LastBatchPolicy
+"""
+    source = (EXAMPLES / "resnet_loader.py").read_text()
+    program, count = re.subn(r"(\n(import|from) tfrecord\.dali .*)+", dalis, source)
+    assert (count, "tfrecord.dali" in program) == (1, False)
+    Path("theirs.py").write_text(program)
+    tfrecord.build_index("train.tfrecord").save("train.tfrecord.idx", format="dali")
+    lines = run("resnet_loader.py")
+    assert lines == run(Path("theirs.py").resolve())
+    assert lines[-2:] == [
+        "epoch 1, training: [2, 2, 2] of [2, 2, 2] steps, 48 images",
+        "epoch 1, validation: [3, 3, 3] of [3, 3, 3] steps, 64 images, [32, 32] of each class",
+    ]
 
 
 def test_detection(run):

@@ -2,6 +2,8 @@ import json
 import re
 import threading
 import time
+from contextlib import suppress
+from itertools import islice
 
 import pytest
 
@@ -247,14 +249,16 @@ def test_tensors_that_are_kept_stay_beside_their_ids(tmp_path, torch, executor):
     )
     features = {"id": tfrecord.RecordId(), "a": tfrecord.Bytes(), "b": tfrecord.Bytes()}
     batches = Iterator(
-        passing(Loader(Dataset(paths, features), 4, shuffle=True, seed=0), 4, **executor), features
+        passing(Loader(Dataset(paths, features), 4, shuffle=True, seed=0), 4, **executor),
+        features,
+        ragged=["b"],
     )
     kept = [time.sleep(0.003) or batch for batch in batches]
     list(batches)
     del batches
     assert sorted(flat(batch["id"].tolist() for batch in kept)) == list(range(40))
     for batch in kept:
-        assert (batch["a"].shape, batch["a"].dtype, type(batch["b"])) == ((4, size), torch.uint8, list)
+        assert (batch["a"].shape, batch["a"].dtype) == ((4, size), torch.uint8)
         for n, a, b in zip(batch["id"].tolist(), batch["a"], batch["b"], strict=True):
             assert (bytes(a.numpy()), bytes(b.numpy())) == (bytes([n]) * size, bytes([n]) * (size + n))
 
@@ -264,12 +268,60 @@ def test_empty_samples_and_every_dtype_become_tensors(tmp_path, torch):
     features = {name: tfrecord.Fixed(name, default=1) for name in dtypes}
     features |= {"some": tfrecord.VarLen("int32", (-1, 2)), "none": tfrecord.VarLen("float32")}
     paths = numbered.write(tmp_path, 2, fill=lambda n: {"some": [5, 6]} if n else {})
-    (batch,) = Iterator(passing(Loader(Dataset(paths, features, optional=["none"]), 2), 2), features)
+    (batch,) = Iterator(
+        passing(Loader(Dataset(paths, features, optional=["none"]), 2), 2), features, ragged="some"
+    )
     assert [(batch[name].dtype, batch[name].tolist()) for name in dtypes] == [
         (getattr(torch, name), [1, 1]) for name in dtypes
     ]
     assert [each.shape for each in batch["some"]] == [(0, 2), (1, 2)]
     assert batch["none"].shape == (2, 0)
+
+
+@EXECUTORS
+def test_an_output_has_one_type_whatever_the_shapes_in_a_batch(tmp_path, torch, executor):
+    fn, objects = pytest.importorskip("nvidia.dali").fn, [1, 1, 0, 0, 0, 2, 3]
+    paths = numbered.write(
+        tmp_path, 7, fill=lambda n: {"x": [0, 0, 0.25, 1] * objects[n]} if objects[n] else {}
+    )
+    ds = Dataset(paths, {"x": tfrecord.VarLen("float32", (-1, 4)), "n": tfrecord.Fixed("int64")})
+
+    def define():
+        row = external_source(Loader(ds, 2))
+        return fn.bb_flip(row["x"], ltrb=True), fn.transpose(row["x"], perm=[1, 0]), row["n"]
+
+    names = ["boxes", "columns", "n"]
+    batches = list(Iterator(pipeline(define, 2, **executor), names, ragged=names))
+    assert all(isinstance(output, tfrecord.Ragged) for batch in batches for output in batch.values())
+    assert flat(batch["boxes"].tolist() for batch in batches) == [[[0.75, 0, 1, 1]] * n for n in objects]
+    assert flat(batch["boxes"].lengths.tolist() for batch in batches) == objects
+    assert [row.shape for batch in batches for row in batch["columns"]] == [(4, n) for n in objects]
+    assert flat(batch["n"].tolist() for batch in batches) == list(range(7))
+    assert batches[2]["boxes"].padded().shape == (2, 2, 4)
+
+    dense = Iterator(pipeline(define, 2, **executor), names, ragged=["columns"])
+    with pytest.raises(ValueError, match=r"\(0, 4\) and \(2, 4\); give the iterator ragged=\['boxes'\]"):
+        list(dense)
+    assert dense.state_dict()["consumed"] == 4
+
+
+def test_a_subclass_changes_each_batch_in_next(ds, epochs):
+    class Ids(Iterator):
+        def __next__(self):
+            return real(super().__next__())
+
+    class Endless(Ids):
+        def __next__(self):
+            with suppress(StopIteration):
+                return super().__next__()
+            return super().__next__()
+
+    batches, endless = (
+        kind(passing(Loader(ds, 4, shuffle=True, seed=0), 4), FEATURES) for kind in (Ids, Endless)
+    )
+    assert list(batches) == epochs[0]
+    assert [next(batches, None) for _ in range(8)] == [*epochs[1], None, epochs[2][0]]
+    assert list(islice(endless, 15)) == flat(epochs)[:15]
 
 
 def test_a_whole_batch_loses_its_extra_axis(ds, epochs):
@@ -294,6 +346,8 @@ def test_wrong_use_is_explained(ds):
         Iterator([pipe], FEATURES)
     with pytest.raises(ValueError, match="has 3 outputs"):
         Iterator(pipe, ["n"])
+    with pytest.raises(ValueError, match=r"ragged names \['x'\]"):
+        Iterator(pipe, FEATURES, ragged=["x"])
     with pytest.raises(ValueError, match="must differ"):
         Iterator(pipe, ["n", "n", "real"])
     with pytest.raises(ValueError, match="not 0"):

@@ -1,11 +1,12 @@
 """DALI's own iterators for PyTorch and JAX, on our source."""
 
+import gc
 from pathlib import Path
 
 import pytest
 
 import tfrecord
-from tests.dali.pipelines import passing, pipeline
+from tests.dali.pipelines import EXECUTORS, epoch, passing, pipeline
 from tests.support import numbered
 from tests.support.commands import python
 from tests.support.numbered import FEATURES, flat, steps
@@ -37,6 +38,76 @@ def test_pytorch(pytorch, ds):
     after_breaks = [steps((batch for (batch,) in batches), 2) for _ in range(2)]
     assert flat(after_breaks) == expected[2][:4]
     assert len(batches) == 0
+
+
+def under_dalis(pytorch, ds, state=None, shuffle=True, **options):
+    loader = Loader(ds, 4, shuffle=shuffle, seed=0)
+    if state:
+        loader.load_state_dict(state)
+    return loader, pytorch.DALIGenericIterator(passing(loader, 4, **options), list(FEATURES), auto_reset=True)
+
+
+def ids(batches, count=None):
+    return steps((batch for (batch,) in batches), count)
+
+
+@EXECUTORS
+@pytest.mark.parametrize("count", [22, 5])
+def test_the_loaders_state_is_exact_or_refused(pytorch, tmp_path, executor, count):
+    ds = numbered.dataset(tmp_path, count)
+    (loader, batches), plain = under_dalis(pytorch, ds, **executor), Loader(ds, 4, shuffle=True, seed=0)
+    for epoch_number in range(3):
+        for step, _ in enumerate(zip(plain, batches, strict=True)):
+            if epoch_number == step == 0:
+                with pytest.raises(ValueError, match=r"not known.*tfrecord\.dali\.DALIGenericIterator"):
+                    loader.state_dict()
+            else:
+                assert loader.state_dict() == plain.state_dict()
+        assert loader.state_dict() == plain.state_dict()
+    del batches, _
+    gc.collect()
+    with pytest.raises(ValueError, match="not known"):
+        loader.state_dict()
+
+
+@EXECUTORS
+def test_a_bare_pipeline_leaves_an_exact_state(ds, executor):
+    loader, plain = (Loader(ds, 4, shuffle=True, seed=0) for _ in range(2))
+    pipe = passing(loader, 4, **executor)
+    for _ in range(2):
+        assert epoch(pipe, lambda _: loader.state_dict()) == [plain.state_dict() for _ in plain]
+        assert loader.state_dict() == plain.state_dict()
+
+
+@EXECUTORS
+def test_set_epoch_neither_repeats_nor_skips(pytorch, ds, executor):
+    expected, plain = epochs_of(ds, 4), Loader(ds, 4, shuffle=True, seed=0)
+    steps(plain, 2)
+    loader, batches = under_dalis(pytorch, ds, plain.state_dict(), **executor)
+    for number, rest in enumerate([expected[0][2:], *expected[1:3]]):
+        loader.set_epoch(number)
+        assert ids(batches) == rest
+    for move in (lambda: loader.set_epoch(1), lambda: loader.load_state_dict(plain.state_dict())):
+        with pytest.raises(ValueError, match="would come out first"):
+            move()
+    assert ids(batches) == expected[3]
+
+    loader, batches = under_dalis(pytorch, ds, shuffle=False, **executor)
+    loader.set_epoch(5)  # all its epochs are the same
+    assert flat(ids(batches)) == list(range(22))
+
+
+def test_padding_and_half_a_checkpoint_are_refused(pytorch, ds):
+    def made(pads=False, **options):
+        arguments = {"path": ds.locate(0).path, "features": {"n": FEATURES["n"]}, "pad_last_batch": pads}
+        pipe = pipeline(lambda: tfrecord.dali.reader(**arguments)["n"], 4, **options)
+        return pytorch.DALIGenericIterator(pipe, ["n"])
+
+    with pytest.raises(ValueError, match="pad_last_batch=True adds copies"):
+        made(pads=True)
+    (checkpoint,) = made(enable_checkpointing=True).checkpoints()
+    with pytest.raises(ValueError, match="does not say which records come next"):
+        made(enable_checkpointing=True, checkpoint=checkpoint)
 
 
 def test_pytorch_with_ragged_outputs(pytorch, tmp_path):

@@ -185,6 +185,14 @@ def test_a_key_that_no_record_has_must_be_called_optional(tmp_path):
     assert batch["boxes"].shape == (4, 0)
 
 
+def test_padding_needs_a_mask_under_iterator(tmp_path):
+    pipe = reading(
+        ours.reader, 4, path=numbered.write(tmp_path, 5), features=just_n(ours), pad_last_batch=True
+    )
+    with pytest.raises(ValueError, match="Mask"):
+        ours.Iterator(pipe, ["n"])
+
+
 @pytest.mark.parametrize("given", [{}, {"shard_id": None, "num_shards": None}])
 def test_several_ranks_need_the_shard_arguments(tmp_path, monkeypatch, given):
     monkeypatch.setenv("WORLD_SIZE", "2")

@@ -36,7 +36,7 @@ class GpuNodes:
         """A GPU node for one output of the loader's batches."""
         from nvidia.dali import fn
 
-        def samples() -> Any:
+        def samples(_iteration: int) -> Any:
             output = current_output()
             with self._device.visit():
                 return _tensor_list(output[None] if self._whole_batch else output)

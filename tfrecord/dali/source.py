@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
 from tfrecord.base.messages import require
+from tfrecord.dali.epochs import Epochs, is_under_dalis_iterator
 from tfrecord.dali.gpu import GpuNodes
 from tfrecord.dali.samples import Samples
 from tfrecord.decode.decoder import Batch
@@ -78,26 +79,12 @@ def external_source(loader: Loader, *, whole_batch: bool = False) -> dict[str, A
     return {name: source.nodes(name, output) for name, output in output_types(feed.view.features).items()}
 
 
-class Epochs:
-    """A loader's batches, with None after each epoch."""
+class ReaderOptions(NamedTuple):
+    """What DALI's iterators would ask of its reader."""
 
-    def __init__(self, feed: Feed, prefetched: int) -> None:
-        self._feed, self._prefetched = feed, prefetched
-        self._batches: Generator[Batch, None, None] | None = None
-
-    def __call__(self) -> Batch:
-        loop = self._feed.loop
-        self._batches = self._batches or loop.batches(self._feed.start, self._prefetched)
-        try:
-            return next(self._batches)
-        except StopIteration:
-            self._batches = None
-            return None
-        except BaseException:
-            # A pipeline survives this. Its next run must try that batch again, not seem to end the epoch.
-            self._batches = None
-            loop.seek(loop.position)
-            raise
+    name: str | None
+    pads: bool
+    epoch_size: int
 
 
 class PipelineInput:
@@ -105,8 +92,10 @@ class PipelineInput:
 
     def __init__(self, feed: Feed, pipe: Pipeline, whole_batch: bool) -> None:
         self.feed, self.whole_batch = feed, whole_batch
-        self.next_batch: Callable[[], Batch] = Epochs(feed, _count_prefetched(pipe))  # None ends an epoch
+        self.next_batch: Callable[[], Batch] = Epochs(feed, pipe)  # None ends an epoch
         self.has_run = False
+        self.reader: ReaderOptions | None = None  # if `reader` made the loader
+        self._pipe, self._is_restored = ref(pipe), pipe._checkpoint is not None  # noqa: SLF001
         self._gpu = None if feed.decoder.device_id is None else GpuNodes(feed.decoder, pipe, whole_batch)
         self._is_copied_at_once = type(pipe) is dali().Pipeline  # one in debug mode keeps what it is given
         self._record_size = feed.view.mean_size
@@ -130,7 +119,7 @@ class PipelineInput:
         is_one_array = output.item == "numbers" and not path and not is_widened
         arrange = lists.for_copying if is_one_array and not is_shared else lists.for_sharing
 
-        def samples() -> Any:
+        def samples(_iteration: int) -> Any:  # with no argument, DALI would warn when it checkpoints
             rows = self._batch_for((name, path))[name]
             for item in path:
                 rows = [row[item] for row in rows]
@@ -143,7 +132,26 @@ class PipelineInput:
         # An operator for each output, since DALI then skips the unused ones, and without a warning.
         return dali().fn.external_source(samples, batch=True, no_copy=is_shared)
 
+    def check_padding(self) -> None:
+        if self.reader and self.reader.pads and not self.feed.has_mask:
+            raise ValueError(
+                "pad_last_batch=True adds copies of a record, which this iterator would give as data. Use "
+                "tfrecord.dali.DALIGenericIterator with its last_batch_policy; or leave the argument out, "
+                "for a shorter last batch; or add a tfrecord.Mask() feature; or say last_batch='pad'"
+            )
+
+    def check_restored(self) -> None:
+        if self._is_restored and not self.feed.loop.knows_epoch:
+            raise ValueError(
+                "the pipeline's checkpoint does not say which records come next. Load the loader's state "
+                "too; or take checkpoints() from tfrecord.dali.DALIGenericIterator, which hold both"
+            )
+
     def _batch_for(self, node: object) -> Batch:
+        if not self.has_run:
+            self.check_restored()
+            if is_under_dalis_iterator(self._pipe()):
+                self.check_padding()
         if self._served is None or node in self._served:  # so this is a new iteration
             self.has_run, self._served, self._batch = True, None, None
             self._batch = self._gpu.take(self.next_batch) if self._gpu else self.next_batch()
@@ -152,10 +160,6 @@ class PipelineInput:
         if self._batch is None:
             raise StopIteration
         return self._batch
-
-
-def _count_prefetched(pipe: Pipeline) -> int:
-    return int(pipe.cpu_queue_size + (pipe.gpu_queue_size if pipe.exec_separated else 0))
 
 
 def _check_output(name: str, spec: Spec, whole_batch: bool) -> None:

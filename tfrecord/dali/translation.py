@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
+from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tfrecord.base.arguments import OnDamage
-from tfrecord.base.messages import warn
-from tfrecord.dali.source import current_pipeline, external_source, unconverted
+from tfrecord.base.messages import require, warn
+from tfrecord.dali.source import (
+    Pipeline,
+    ReaderOptions,
+    current_pipeline,
+    external_source,
+    inputs_of,
+    unconverted,
+)
 from tfrecord.dataset import Dataset
 from tfrecord.loader import Loader
 from tfrecord.order.order import LastBatch
@@ -26,7 +35,6 @@ WITHOUT_EFFECT = frozenset(
         "dont_use_mmap",
         "initial_fill",
         "lazy_init",
-        "name",
         "prefetch_queue_depth",
         "preserve",
         "read_ahead",
@@ -89,6 +97,7 @@ def reader(
     seed: int | None = -1,
     shuffle_after_epoch_seed: int | None = None,
     device: str | None = None,
+    name: str | None = None,
     storage_options: StorageOptions | None = None,
     last_batch: LastBatch | None = None,
     exclude: Iterable[SupportsIndex] = (),
@@ -126,7 +135,44 @@ def reader(
         num_shards=num_shards,
         last_batch=last_batch or ("pad" if pad_last_batch else "partial"),
     )
-    return external_source(loader)
+    nodes = external_source(loader)
+    padding = -len(ds) % (num_shards or 1) if pad_last_batch else 0
+    inputs_of[pipe][-1].reader = ReaderOptions(name, bool(pad_last_batch), len(ds) + padding)
+    pipe.epoch_size = partial(_find_epoch_size, weakref.ref(pipe))
+    return nodes
+
+
+class TFRecord:
+    """Stands in for `ops.readers.TFRecord`. It is `reader`, with the arguments given ahead of the call."""
+
+    def __init__(
+        self, path: Paths, index_path: Paths | None = None, features: Any = None, **options: Any
+    ) -> None:
+        self._options = {"path": path, "index_path": index_path, "features": features, **options}
+
+    @unconverted
+    def __call__(self, **options: Any) -> dict[str, Any]:
+        return reader(**self._options, **options)
+
+
+class Namespace:
+    """One of DALI's modules, with some of its names replaced."""
+
+    def __init__(self, module: str, **replaced: Any) -> None:
+        self._module, self._replaced = module, replaced
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # tools that probe every module must not import DALI
+            raise AttributeError(name)
+        return self._replaced.get(name) or getattr(require(self._module, "dali", "tfrecord.dali"), name)
+
+
+def _find_epoch_size(reference: weakref.ref[Pipeline], name: str | None = None) -> Any:
+    """`Pipeline.epoch_size`, which by itself knows only DALI's own readers."""
+    pipe: Pipeline = reference()
+    readers = [each.reader for each in inputs_of[pipe] if each.reader and each.reader.name]
+    sizes = type(pipe).epoch_size(pipe) | {each.name: each.epoch_size for each in readers}
+    return sizes if name is None else sizes[name]
 
 
 def _kind(dtype: int) -> Kind:
