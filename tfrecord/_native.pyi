@@ -241,7 +241,10 @@ def lay_pieces(
 ) -> None:
     """Copies the pieces' steps to rows of `width` steps. `fill` is one step, and pads each row."""
 
-def number_pieces(rows: _Array, counts: _Array, out: _Array, width: int, by_position: bool) -> None:
-    """Gives each step its piece's number in the row, from 1, or its position in the piece, as an int32."""
+def number_pieces(rows: _Array, counts: _Array, segments: _Array, positions: _Array, width: int) -> None:
+    """Gives each step its piece's number in the row, from 1, and its position in the piece, as int32s."""
+
+def cut_joined(bounds: _Array, width: int, rows: _Array) -> _Array:
+    """The first five fields of each piece, for records that lie end to end at these bounds."""
 
 def fit_lengths(lengths: _Array, room: int, open_rows: int, rows: _Array) -> None: ...

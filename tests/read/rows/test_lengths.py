@@ -116,6 +116,23 @@ def test_excluded_and_damaged_records_give_no_rows(tmp_path):
     assert list(map(plain, Dataset(tmp_path, TOKENS).pack(16))) == pack(DOCUMENTS)
 
 
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_a_file_that_is_cut_short_gives_its_intact_records(tmp_path, suffix):
+    open_documents(tmp_path, DOCUMENTS[:3], 1, suffix)
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-2000])
+    assert list(map(plain, Dataset(path, TOKENS, on_damage="skip").pack(16))) == pack(DOCUMENTS[:2])
+
+
+def test_a_text_index_may_list_only_some_records(tmp_path):
+    open_documents(tmp_path, DOCUMENTS, 1)
+    tfrecord.build_index(tmp_path).save(index := tmp_path / "a.idx", "dali")
+    Dataset(tmp_path, TOKENS).pack(16)
+    index.write_text("".join(index.read_text().splitlines(True)[::2]))
+    rows = Dataset(tmp_path / "0.tfrecord", TOKENS, index=index)
+    assert list(map(plain, rows.pack(16))) == pack(DOCUMENTS[::2])
+
+
 @pytest.fixture
 def flip_on_read(monkeypatch):
     """Damage that no stamp shows. It flips a bit of what is read at that offset, so many times."""

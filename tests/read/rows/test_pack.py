@@ -102,6 +102,18 @@ def test_the_weights_of_a_mix_are_shares_of_tokens(tmp_path):
         assert [counts[n] / counts.total() for n in (1, 2, 3)] == pytest.approx([0.6, 0.3, 0.1], abs=0.005)
 
 
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_each_packed_source_goes_on_under_other_weights(ds, shuffle):
+    sources = [ds[:100].pack(16), ds[100:].pack(16)]
+    with Loader(mix(sources, [3, 1]), 4, shuffle=shuffle, seed=1) as loader:
+        batches, state = list(islice(loader, 10)), loader.state_dict()
+    with Loader(mix(sources, [1, 3]), 4, shuffle=shuffle, seed=1) as loader:
+        loader.load_state_dict(state)
+        batches += islice(loader, 10)
+    assert len(batches) == 20
+    assert set(Counter(tokens_in(batches)).values()) == {1}
+
+
 def test_packed_rows_can_be_stored_and_mixed_with_stored_ones(tmp_path, ds):
     rows = ds.pack(50)
     with tfrecord.Writer(tmp_path / "packed", features=rows.features) as writer:

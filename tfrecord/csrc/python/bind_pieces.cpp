@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "../pieces.h"
@@ -154,18 +155,38 @@ void lay_pieces(nb::handle step_array, nb::handle first_array, nb::handle row_ar
   for_each_piece(rows, counts, width, out.size() / size, place, pad);
 }
 
-void number_pieces(nb::handle row_array, nb::handle count_array, nb::handle out_array, size_t width,
-                   bool by_position) {
+void number_pieces(nb::handle row_array, nb::handle count_array, nb::handle segment_array,
+                   nb::handle position_array, size_t width) {
   const View<const i64> rows(row_array), counts(count_array);
-  const View<int> out(out_array);
-  require(width != 0, "a row has no room");
+  const View<int> segments(segment_array), positions(position_array);
+  require(width != 0 && segments.size() == positions.size(), "arrays differ in length");
   int segment = 0;
   const auto place = [&](size_t piece, size_t at) {
-    int *const first = out.data() + at, *const last = first + counts[piece];
-    by_position ? std::iota(first, last, 0) : std::fill(first, last, ++segment);
+    std::fill_n(segments.data() + at, counts[piece], ++segment);
+    std::iota(positions.data() + at, positions.data() + at + counts[piece], 0);
   };
-  const auto pad = [&](size_t at, size_t end) { std::fill(out.data() + at, out.data() + end, segment = 0); };
-  for_each_piece(rows, counts, width, out.size(), place, pad);
+  const auto pad = [&](size_t at, size_t end) {
+    std::fill(segments.data() + at, segments.data() + end, segment = 0);
+    std::fill(positions.data() + at, positions.data() + end, 0);
+  };
+  for_each_piece(rows, counts, width, segments.size(), place, pad);
+}
+
+auto cut_joined(nb::handle bound_array, i64 width, nb::handle row_array) {
+  const View<const i64> bounds(bound_array), rows(row_array);
+  require(bounds.size() != 0 && bounds[0] == 0 && width > 0, "there are no bounds");
+  const i64 *const first = bounds.data(), *const last = first + bounds.size() - 1;
+  std::vector<std::array<i64, 5>> pieces;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    require(rows[row] >= 0 && rows[row] <= (*last - 1) / width, "a row lies beyond the records");
+    const i64* bound = first;
+    for (i64 at = rows[row] * width, end = std::min(at + width, *last); at < end; at = bound[1]) {
+      bound = bound[1] == at && bound[2] > at ? bound + 1 : std::upper_bound(bound, last, at) - 1;
+      pieces.push_back({static_cast<i64>(row), bound - first, at - *bound, std::min(end, bound[1]) - at,
+                        bound[1] - *bound});
+    }
+  }
+  return copy_to_numpy(pieces);
 }
 
 void fit(nb::handle length_array, i64 room, size_t open_rows, nb::handle row_array) {
@@ -193,7 +214,8 @@ void bind_pieces(nb::module_& module) {
   module.def("open_bundles", open_bundles, "buffer"_a, "starts"_a, "sizes"_a);
   module.def("lay_pieces", lay_pieces, "steps"_a, "firsts"_a, "rows"_a, "counts"_a, "out"_a, "width"_a,
              "fill"_a, "repeats_last"_a);
-  module.def("number_pieces", number_pieces, "rows"_a, "counts"_a, "out"_a, "width"_a, "by_position"_a);
+  module.def("number_pieces", number_pieces, "rows"_a, "counts"_a, "segments"_a, "positions"_a, "width"_a);
+  module.def("cut_joined", cut_joined, "bounds"_a, "width"_a, "rows"_a);
   module.def("fit_lengths", fit, "lengths"_a, "room"_a, "open_rows"_a, "rows"_a);
 }
 

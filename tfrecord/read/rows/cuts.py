@@ -75,16 +75,8 @@ class Joined(Cut):
         self.length = -(-int(self._bounds[-1]) // width)
 
     def find_pieces(self, rows: Integers) -> Pieces:
-        bounds, begins = self._bounds, rows * self._width
-        ends = np.minimum(begins + self._width, bounds[-1])
-        firsts = bounds.searchsorted(begins, "right") - 1
-        spanned = bounds.searchsorted(ends) - firsts
-        owners, records = np.arange(len(rows)).repeat(spanned), ranges_of(firsts, spanned)
-        origins, limits = bounds[records], bounds[records + 1]
-        starts = np.maximum(begins[owners], origins)
-        counts = np.minimum(ends[owners], limits) - starts
-        pieces = Pieces(owners, records, starts - origins, counts, limits - origins)
-        return pieces if counts.all() else Pieces(*(column[counts > 0] for column in pieces))
+        found = _native.cut_joined(self._bounds, self._width, np.ascontiguousarray(rows, np.int64))
+        return Pieces(*found.view(np.int64).reshape(-1, 5).T)
 
     def count_rows_before(self, records: Integers) -> Integers:
         return -(-self._bounds[records] // self._width)

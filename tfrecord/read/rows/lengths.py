@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ from tfrecord import _native
 from tfrecord.base.arrays import Integers, first_true
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.plan import Plan
-from tfrecord.errors import FeatureError
 from tfrecord.read.bulk import parts_of
 from tfrecord.read.file_sets import FileSet
 from tfrecord.read.reader import Reader
@@ -106,26 +105,18 @@ def find_lengths(view: View, recipe: Recipe, left_out: Integers | None) -> Lengt
             marks.add_file(measures, numbers, first)
         first_file += len(opened.paths)
 
-    lengths = steps[addresses].astype(np.int64)
-    if left_out is None:
-        left_out = np.flatnonzero(files.omitted(addresses))
-        lengths[left_out] = 0
+    lengths, is_new = steps[addresses].astype(np.int64), left_out is None
+    left_out = np.flatnonzero(files.omitted(addresses)) if left_out is None else left_out
+    lengths[left_out] = 0
+    if is_new:
         _check_specs(view, lengths, table.files_of(addresses))
-    else:
-        lengths[left_out] = 0
     unknown = np.flatnonzero(lengths == UNKNOWN)
     with closing(view.reader(CpuDecoder(view.specs(recipe.sizes)))) as reader:
         _decode_lengths(reader, unknown, lengths)
-        left_out = np.union1d(left_out, np.setdiff1d(unknown, reader.wanted(unknown)))
-    if recipe.kind == "fitted" and len(too_long := np.flatnonzero(lengths > recipe.width)):
-        with closing(view.reader()) as reader:
-            raise reader.make_feature_error(
-                int(too_long[0]),
-                f"it has {lengths[too_long[0]]} values, and whole=True cuts no record to a row of "
-                f"{recipe.width}. {len(too_long)} of {len(view)} records are too long, and the longest has "
-                f"{lengths.max()}. Pack longer rows or with whole=False, or select the shorter records",
-            )
-    return Lengths(lengths, left_out, marks.finish())
+        if recipe.kind == "fitted":
+            _refuse_too_long(reader, lengths, recipe.width)
+    skipped = unknown[files.omitted(addresses[unknown])]
+    return Lengths(lengths, np.concatenate([left_out, skipped]), marks.finish())
 
 
 def _count_agreed(measures: Measures, rulers: Sequence[Ruler], records: int) -> Integers:
@@ -151,14 +142,12 @@ def _count_agreed(measures: Measures, rulers: Sequence[Ruler], records: int) -> 
 
 
 def _check_specs(view: View, lengths: Integers, files: Integers) -> None:
-    """A misspelt key would give no rows, and so no error. The reader sees an empty record of each file."""
+    """A misspelt key would give no rows, and so no error. So the reader sees an empty record of each file."""
     with closing(view.reader()) as reader:
         empty = reader.wanted(np.flatnonzero(lengths == 0))
-        ids = [
-            np.flatnonzero(lengths)[:1],
-            empty[np.diff(files[empty], prepend=-1) != 0][: len(reader.table.paths)],
-        ]
-        for part in parts_of(reader, np.concatenate(ids)):
+        of_each_file = np.full(len(reader.table.paths), -1)
+        of_each_file[files[empty]] = empty
+        for part in parts_of(reader, np.append(np.flatnonzero(lengths)[:1], of_each_file[of_each_file >= 0])):
             reader.fetch(part, None)
         reader.end_epoch()
 
@@ -170,17 +159,23 @@ def _decode_lengths(reader: Reader, ids: Integers, lengths: Integers) -> None:
         records, batch = reader.decode(reader.gather(reader.wanted(part)), part, None)
         counts = np.array(list(map(count_steps, batch.values())))
         if (row := first_true((counts != counts[0]).any(axis=0))) is not None:
-            raise _make_mismatch_error(reader, int(records.ids[row]), zip(batch, counts[:, row], strict=True))
+            listed = ", ".join(f"{name!r} has {each[row]}" for name, each in zip(batch, counts, strict=True))
+            raise reader.make_feature_error(
+                int(records.ids[row]),
+                f"outputs that are cut together need one length in each record, but {listed}. Leave the odd "
+                "one out of the features, or give windows a dict of only the others",
+            )
         lengths[records.ids] = counts[0]
 
 
-def _make_mismatch_error(reader: Reader, record_id: int, lengths: Iterable[tuple[str, int]]) -> FeatureError:
-    listed = ", ".join(f"{name!r} has {length}" for name, length in lengths)
-    return reader.make_feature_error(
-        record_id,
-        f"outputs that are cut together need one length in each record, but {listed}. Leave the odd one out "
-        "of the features, or give windows a dict of only the others",
-    )
+def _refuse_too_long(reader: Reader, lengths: Integers, width: int) -> None:
+    if len(too_long := np.flatnonzero(lengths > width)):
+        raise reader.make_feature_error(
+            int(too_long[0]),
+            f"it has {lengths[too_long[0]]} values, and whole=True cuts no record to a row of {width}. "
+            f"{len(too_long)} of {len(lengths)} records are too long, and the longest has {lengths.max()}. "
+            "Pack longer rows or with whole=False, or select the shorter records",
+        )
 
 
 def _list_wanted_keys(opened: FileSet, rulers: dict[str, Ruler], recipe: Recipe) -> list[WantedKey]:

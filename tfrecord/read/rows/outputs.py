@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, SupportsIndex
 
@@ -130,11 +130,16 @@ class Joiner:
     recipe: Recipe
     specs: Features
     ruled: frozenset[str]  # the outputs that may have been cut before decoding
-    _buffers: BufferPool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         self._get_decoder = cache(lambda limit: CpuDecoder(self.specs, IDLE_BUFFERS, limit))
         self._buffers = BufferPool(IDLE_BUFFERS * (len(self.recipe.sizes) + 2))
+        self._types = {name: self.specs[name].output_type for name in self.recipe.sizes}
+        self._blanks = {  # a step of padding, for each output whose steps have one shape
+            name: np.full(step.shape or (), self.recipe.fills.get(name, 0), step.dtype)
+            for name, output in self._types.items()
+            if (step := _type_of_step(output)).is_dense
+        }
 
     def join(self, bundles: Records, max_claimed: int | None) -> dict[str, Any]:
         columns = _native.open_bundles(bundles.buffer, bundles.starts, bundles.sizes)
@@ -152,37 +157,33 @@ class Joiner:
             batch[name] = self._cut(name, batch[name], size, pieces, len(bundles))
         width = self.recipe.width
         if self.recipe.packs:
-            for name in ("segment_ids", "positions"):
-                batch[name] = self._allocate(np.dtype(np.int32), len(bundles), width)
-                _native.number_pieces(pieces.rows, pieces.counts, batch[name], width, name == "positions")
-            return batch
+            segments, positions = self._allocate(np.dtype(np.int32), 2, len(bundles), width)
+            _native.number_pieces(pieces.rows, pieces.counts, segments, positions, width)
+            return {**batch, "segment_ids": segments, "positions": positions}
         valid = {"valid": np.arange(width) < pieces.counts[:, None]} if self.recipe.pad else {}
         return {**batch, "step": pieces.starts, **valid}
 
     def _cut(self, name: str, output: Any, size: int, pieces: Pieces, rows: int) -> Any:
         """A piece has all of its record's steps, or else begins at its own first step."""
         lengths, counts = count_steps(output), np.minimum(pieces.counts, size)
-        is_whole = lengths == pieces.steps
-        fits = (
-            is_whole | ((counts <= lengths) & (lengths <= pieces.counts)) if name in self.ruled else is_whole
-        )
-        if (at := first_true(~fits)) is not None:
-            problem = f"{name!r} has {lengths[at]} steps, and the outputs that are cut with it have "
-            raise Misfit(int(pieces.rows[at]), 0, f"{problem}{pieces.steps[at]}. They need one length")
-        skips, step = pieces.starts * is_whole, _type_of_step(self.specs[name].output_type)
-        if not step.is_dense:
-            return self._cut_each(output, skips, counts, size, step, self.specs[name].output_type)
+        skips = pieces.starts
+        if np.count_nonzero(is_cut := lengths != pieces.steps):
+            fits = (counts <= lengths) & (lengths <= pieces.counts) & (name in self.ruled)
+            if (at := first_true(is_cut & ~fits)) is not None:
+                problem = f"{name!r} has {lengths[at]} steps, and the outputs that are cut with it have "
+                raise Misfit(int(pieces.rows[at]), 0, f"{problem}{pieces.steps[at]}. They need one length")
+            skips = np.where(is_cut, 0, skips)
+        if (blank := self._blanks.get(name)) is None:
+            return self._cut_each(output, skips, counts, size, self._types[name])
         values, bounds, _ = output.__tfrecord__()
-        out = self._allocate(step.dtype, rows, size, *step.shape or ())
-        fill = np.full(step.shape or (), self.recipe.fills.get(name, 0), step.dtype)
-        laid = pieces.rows, counts, bytes_of(out), size, bytes_of(fill), self.recipe.pad == "edge"
+        out = self._allocate(blank.dtype, rows, size, *blank.shape)
+        laid = pieces.rows, counts, bytes_of(out), size, bytes_of(blank), self.recipe.pad == "edge"
         _native.lay_pieces(bytes_of(values), bounds[:-1] + skips, *laid)
         return out
 
-    def _cut_each(
-        self, output: Any, skips: Integers, counts: Integers, size: int, step: OutputType, whole: OutputType
-    ) -> Any:
+    def _cut_each(self, output: Any, skips: Integers, counts: Integers, size: int, whole: OutputType) -> Any:
         """For windows whose steps differ in size, such as encoded frames."""
+        step = _type_of_step(whole)
         windows = [steps[skip:][:count] for steps, skip, count in zip(output, skips, counts, strict=True)]
         if whole.lists:
             return grouped(
