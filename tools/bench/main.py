@@ -21,6 +21,7 @@ from bench import bounds, cold, compat, compressed, formats, many, ratios, remot
 from bench.harness import Harness, Row
 from bench.processes import PEERS, TOOLS, BenchmarkError, environment
 from bench.report import Run
+from bench.rows import rows as packed_rows
 from bench.workloads import MIB, WORKLOADS
 from tfrecord import _native
 
@@ -42,6 +43,7 @@ SECTIONS: dict[str, tuple[str, Callable[..., Iterator[Row]], bool]] = {
     "gzip": ("gzip", compressed.gzip, True),
     "subsets": (TRAINING, training.subsets, True),
     "dataloader": (TRAINING, training.dataloader, False),
+    "rows": ("Packed rows and windows", packed_rows, False),
     "writing": ("Writing", writing.writing, False),
     "remote": ("Object storage", remote.remote, False),
     "memory": (MEMORY, bounds.memory, True),

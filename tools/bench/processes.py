@@ -17,6 +17,7 @@ PEERS = {
     "tensorflow": ["tensorflow-cpu==2.22.*"],
     "package": ["tfrecord==1.14.6"],
     "arrayrecord": ["array-record==0.10.*", "numpy"],
+    "grain": ["grain==0.2.*", "numpy"],
 }
 
 
