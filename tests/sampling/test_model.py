@@ -13,7 +13,7 @@ from tests.support import numbered
 from tests.support.numbered import FEATURES, flat
 from tfrecord import Dataset, Loader, mix
 from tfrecord.order import order
-from tfrecord.order.schedule import Position
+from tfrecord.order.order import Position
 
 SHUFFLES = [False, True, "blocks"]
 

@@ -11,8 +11,7 @@ from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import Dataset, Loader, mix
 from tfrecord.order import order
-from tfrecord.order.order import BlockOrder, BlockRules, Runs, Steps, key_for, permuted
-from tfrecord.order.schedule import Position
+from tfrecord.order.order import BlockOrder, BlockRules, Position, Runs, Steps, key_for, permuted
 from tfrecord.order.source import Layout
 
 

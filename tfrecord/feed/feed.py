@@ -19,7 +19,8 @@ from tfrecord.feed.loop import Delivery, Loop, Run
 from tfrecord.feed.prefetch import BatchMaker, Finished, Prefetcher, is_scattered, with_windows
 from tfrecord.inflate.seek import MIN_SPAN_WITH_WINDOW
 from tfrecord.order import order
-from tfrecord.order.schedule import Position, Schedule, Step
+from tfrecord.order.order import Position
+from tfrecord.order.schedule import Schedule, Step
 from tfrecord.read.reader import Reader
 from tfrecord.read.views import View
 from tfrecord.schema.rows import Mask

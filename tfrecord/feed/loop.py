@@ -11,7 +11,8 @@ from tfrecord.base.process import PerProcess
 from tfrecord.base.workers import Cancelled
 from tfrecord.feed.callers import LOOP_COUNTERS, STEP_COUNTERS, TRAINERS, Caller
 from tfrecord.feed.ranks import Rank, ShardChoice, ShardRequest, count_workers, find_workers_seed
-from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Position, Sample, Schedule, Step
+from tfrecord.order.order import Position
+from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Sample, Schedule, Step
 
 if TYPE_CHECKING:
     from tfrecord.feed.peers import Comparison
@@ -96,7 +97,7 @@ class Loop:
     def __len__(self) -> int:
         """Steps in the epoch that is under way, or else in the next."""
         if self._lap:
-            return self.schedule.step_count(self.position.epoch)
+            return self.schedule.steps.count(self.schedule.length(self.position.epoch))
         return self.count_steps(Position(self.next_start.epoch))
 
     def count_steps(self, start: Position) -> int:
@@ -181,9 +182,8 @@ class Loop:
         before, start = self.schedule, self._start
         self.schedule = self._on_shard(choice)
         if start and start.consumed and not self.resumes and before.steps.num_shards != choice.num_shards:
-            self.schedule, _ = self.schedule.restore(
-                before.state(start)
-            )  # an endless loop has changed shards
+            # An endless loop goes on with other shards, as it would from a state.
+            self.schedule, _ = self.schedule.restore(before.state(start))
         return self._share_count(choice) if self._data_name else choice
 
     def _share_count(self, choice: ShardChoice) -> ShardChoice:

@@ -18,8 +18,6 @@ from tfrecord.order.epochs import BlockEpoch, Draw, Epoch, blended_epoch, plain_
 from tfrecord.order.order import BlockRules, Order, Position, Steps, digest_of, key_for
 from tfrecord.order.source import Orderable
 
-__all__ = ["UNREPEATABLE_SAMPLER", "Position", "Sample", "Sampler", "Schedule", "Step"]
-
 STATE_VERSION = 2
 SPARES_AT_ONCE = 1024
 DIGEST_PIECES, PIECE_IDS = 1024, 1024  # of a sampled epoch; a longer one is hashed at evenly spaced places
@@ -100,9 +98,6 @@ class Schedule:
         if (sample := self.sample(epoch)) is not None:
             return len(sample)
         return self.course.length
-
-    def step_count(self, epoch: int) -> int:
-        return self.steps.count(self.length(epoch))
 
     def from_position(self, position: Position, repeat: bool) -> Iterator[Step]:
         steps_of_epoch = self.rewind(position)._steps  # noqa: SLF001

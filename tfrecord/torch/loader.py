@@ -13,8 +13,8 @@ from tfrecord import loader
 from tfrecord.dataset import Dataset
 from tfrecord.decode.decoder import Batch
 from tfrecord.feed.feed import Transform
-from tfrecord.order.order import LastBatch
-from tfrecord.order.schedule import Position, Sampler
+from tfrecord.order.order import LastBatch, Position
+from tfrecord.order.schedule import Sampler
 from tfrecord.torch.trainers import StepSampler, TensorFeed
 
 # What a pickle leaves out, and makes again from the arguments.

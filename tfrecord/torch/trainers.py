@@ -14,7 +14,8 @@ from torch.utils.data import BatchSampler, DistributedSampler
 from tfrecord.base.messages import warn
 from tfrecord.feed.feed import Feed
 from tfrecord.feed.loop import Delivery, EpochSetter, Run
-from tfrecord.order.schedule import Position, Step
+from tfrecord.order.order import Position
+from tfrecord.order.schedule import Step
 from tfrecord.schema.stand_ins import find_real_rows, mark_stand_ins
 from tfrecord.torch.tensors import as_tensors, pinned
 
