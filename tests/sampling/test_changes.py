@@ -198,3 +198,19 @@ def test_a_state_that_does_not_fit_says_what_differs_and_how_to_start_afresh(pat
             run(ds, state, 1, 4, shuffle=True)
     with pytest.raises(ValueError, match=r"\(seed\): it has \{'seed': 3\}, the loader \{'seed': 4\}"):
         run(mixed(paths, {0: 1, 1: 2}), state, 1, 4, shuffle=True, seed=4)
+
+
+def test_packed_sources_lose_no_token_to_other_weights_and_shards(tmp_path):
+    paths = numbered.write(tmp_path, 40, 40, fill=lambda n: {"tokens": range(10 * n, 10 * n + 1 + n % 9)})
+    sources = [Dataset(each, {"tokens": tfrecord.VarLen("int64")}).pack(8) for each in paths]
+    state, seen = None, []
+    for weights, shards, count in ([1, 1], 3, 3), ([1, 3], 2, 2), ([1, 0], 1, 20):
+        ds = mix(sources, weights)
+        for k in range(shards):
+            loader = Loader(ds, 2, shuffle="blocks", seed=3, shard_id=k, num_shards=shards, repeat=True)
+            if state:
+                loader.load_state_dict(state)
+            seen += flat(each["tokens"][each["segment_ids"] > 0].tolist() for each in islice(loader, count))
+        state = loader.state_dict()
+    expected = flat(range(10 * n, 10 * n + 1 + n % 9) for n in range(40))
+    assert sorted([each for each in seen if each < 400][: len(expected)]) == expected
