@@ -116,7 +116,7 @@ class Schedule:
             at = then
 
     def state(self, position: Position) -> dict[str, Any]:
-        """Flat and with fixed keys, since torch.distributed.checkpoint loads only the keys that it expects."""
+        """Flat and with fixed keys, since torch.distributed.checkpoint loads only those that it expects."""
         deal, in_blocks = self._find_special_deal(position.epoch), self.order == "blocks"
         return {
             "version": STATE_VERSION,
