@@ -39,9 +39,10 @@ def test_each_pickle_loads_in_a_process_that_has_imported_nothing():
 
 def test_specs():
     assert load("specs").items() >= FEATURES.items()
-    assert load("tfds-specs") == {
-        name: tfrecord.tfds.info(TFDS / name).features for name in ("zoo", "custom")
-    }
+    stored = load("tfds-specs")
+    current = {name: tfrecord.tfds.info(TFDS / name).features for name in stored}
+    current["custom"]["brain_float"] = tfrecord.BytesList()  # as that release read a bfloat16
+    assert stored == current
     assert load("tfds-info") == tfrecord.tfds.info(TFDS / "shapes")
 
 
