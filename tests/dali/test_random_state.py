@@ -156,6 +156,17 @@ def test_the_records_resume_without_the_random_state(path):
         assert [batch["label"].tolist() for batch in other] == expected
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_it_goes_through_pytorchs_distributed_checkpoint(path, tmp_path):
+    checkpoint = pytest.importorskip("torch.distributed.checkpoint")
+    batches, again = over(path), over(path, seed=2)
+    loop = iter(batches)
+    pixels(loop, 2)
+    checkpoint.save({"batches": batches}, checkpoint_id=tmp_path / "saved")
+    checkpoint.load({"batches": again}, checkpoint_id=tmp_path / "saved")
+    assert pixels(again) == pixels(loop)
+
+
 def test_a_random_state_that_cannot_be_restored_is_refused(path):
     older = over(path, exec_dynamic=False)
     pixels(older, 2)

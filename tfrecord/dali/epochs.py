@@ -10,7 +10,8 @@ from typing import Any
 from tfrecord.decode.decoder import Batch
 from tfrecord.feed.feed import Feed
 from tfrecord.feed.loop import Delivery, Run
-from tfrecord.order.schedule import Position, Step
+from tfrecord.order.order import Position
+from tfrecord.order.schedule import Step
 
 CURE = "use tfrecord.dali.DALIGenericIterator or tfrecord.dali.Iterator, and call the iterator's"
 

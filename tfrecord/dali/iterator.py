@@ -63,7 +63,7 @@ class _PipelineLooping(Looping):
         for number, runner in enumerate(self._runners):
             if number and runner.feed.view.digest == self._runners[0].feed.view.digest:
                 runner.feed.loop.restore(state)  # for the rules of order that it was saved under
-            runner.load_random_state(saved and saved[number % len(saved)], number < len(saved or ()))
+            runner.load_random_state(saved[number % len(saved)] if saved else None, number < len(saved or ()))
 
     def _begin_loop(self) -> Generator[list[dict[str, Any]], None, None]:
         self._runners[0].source.check_restored()

@@ -18,7 +18,8 @@ from tfrecord.dali.source import Pipeline, PipelineInput
 from tfrecord.decode.decoder import Batch
 from tfrecord.feed.loop import Delivery, Run
 from tfrecord.order.epochs import Draw
-from tfrecord.order.schedule import Position, Schedule, Step
+from tfrecord.order.order import Position
+from tfrecord.order.schedule import Schedule, Step
 from tfrecord.schema.stand_ins import find_real_rows
 
 # In DALI's checkpoint, each random operator has its seed, and then how far it has drawn.
@@ -58,17 +59,18 @@ class Runner:
                 self._restore(wanted)
         return PipelineRun(self, position)
 
-    def save_random_state(self) -> dict[str, Any]:
+    def save_random_state(self) -> str:
+        """One value, since `torch.distributed.checkpoint` may keep each value from another rank."""
         shard_id = self.feed.loop.schedule.steps.shard_id
-        return {"shard_id": shard_id, "checkpoint": b64encode(self.checkpoint or b"").decode()}
+        return f"{shard_id}:{b64encode(self.checkpoint or b'').decode()}"
 
-    def load_random_state(self, saved: dict[str, Any] | None, is_same_pipeline: bool) -> None:
+    def load_random_state(self, saved: str | None, is_same_pipeline: bool) -> None:
         """From another shard's state it takes how far each operator has drawn, and keeps its own seeds."""
         self._loaded = None
-        if saved is None or self.checkpoint is None:
+        shard_id, _, encoded = (saved or "").partition(":")
+        if not (self.checkpoint and (checkpoint := b64decode(encoded))):
             return
-        checkpoint = b64decode(saved["checkpoint"])
-        if not (is_same_pipeline and saved["shard_id"] == self.feed.loop.schedule.steps.shard_id):
+        if not (is_same_pipeline and int(shard_id) == self.feed.loop.schedule.steps.shard_id):
             seeds = iter(OPERATOR_SEED.findall(self.checkpoint))
             checkpoint = OPERATOR_SEED.sub(lambda theirs: next(seeds, theirs[0]), checkpoint)
         if self.source.has_run:
