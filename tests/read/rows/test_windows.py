@@ -1,12 +1,31 @@
 import pickle
-from itertools import islice
+from contextlib import suppress
+from functools import partial
+from itertools import islice, product
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tfrecord
 from tests.read.rows.models import STEPS, make_episodes, open_episodes, plain, rows_in, slide
-from tfrecord import Bytes, Dataset, Fixed, Length, List, Loader, Raw, Sequence, Tensor, Text, VarLen, mix
+from tests.support import files, strategies, wire
+from tfrecord import (
+    Bytes,
+    Dataset,
+    Fixed,
+    Length,
+    List,
+    Loader,
+    Raw,
+    Sequence,
+    Tensor,
+    Text,
+    VarLen,
+    _native,
+    mix,
+)
 from tfrecord.read.gather import Gatherer
 
 BLANKS = {"action": [0, 0, 0], "frames": []}
@@ -70,6 +89,24 @@ def test_any_output_with_an_open_first_axis(tmp_path, spec, make_step, blank, st
         clips, stride = Dataset(tmp_path / "a", features).windows(4, stride=steps // 3, pad=pad), steps // 3
         expected = slide(list(map(plain, episodes)), {"x": 4}, stride, pad, {"x": blank})
         assert rows_in(Loader(clips, 3)) == expected
+
+
+@settings(max_examples=25)
+@given(st.lists(strategies.sequence_examples, min_size=4, max_size=4))
+def test_windows_of_any_encoding_are_slices_of_the_decoded_record(tmp_path_factory, payloads):
+    """The filler makes each record large enough for marks."""
+    filler = wire.example(filler=wire.strings(bytes(8192)))
+    path = files.write(tmp_path_factory.mktemp("any") / "a", [each + filler for each in payloads])
+    keys = {key.decode() for each in payloads for half in (1, 2) for key in _native.describe(each, half)}
+    specs = [partial(VarLen, "int64"), partial(VarLen, "float32"), partial(Raw, "uint8", (-1,))]
+    specs += [partial(List, Bytes()), partial(Sequence, VarLen("int64"))]
+    for key, spec in product(sorted(keys), specs):
+        ds, decoded = Dataset(path, {"x": spec(key=key)}, optional=[key]), {}
+        for number in range(len(ds)):
+            with suppress(tfrecord.FeatureError):
+                decoded[number] = plain(ds[number])
+        clips = ds.select(list(decoded)).windows(2, stride=3, pad="edge")
+        assert repr(list(map(plain, clips))) == repr(slide(decoded.values(), {"x": 2}, 3, "edge"))  # NaNs too
 
 
 def test_other_outputs_of_a_key_that_is_cut_see_all_of_it(tmp_path):

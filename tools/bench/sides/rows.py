@@ -29,9 +29,13 @@ def packed(path: str, whole: bool, **options: Any) -> Job:
 
 
 def windows(path: str, **options: Any) -> Job:
-    """Its values are the bytes of each batch. The kernel counts no read from a map, so there is none."""
+    """Its values are the bytes that it uses.
+
+    The kernel counts no read from a map, so there is none. Overlapping windows of a batch would share their
+    reads, so a batch has one.
+    """
     ds = Dataset(path, {"frames": List(Bytes()), "action": VarLen("float32", (-1, 7))})
-    loader = Loader(ds.windows({"frames": 2, "action": 16}), BATCH_SIZE, shuffle=True, **options)
+    loader = Loader(ds.windows({"frames": 2, "action": 16}), 1, shuffle=True, **options)
 
     def run() -> Iterator[dict[str, Any]]:
         with mock.patch.dict(os.environ, TFRECORD_MMAP="0"):
