@@ -1,6 +1,7 @@
 """The pass that finds the lengths, and rows of damaged records."""
 
 import io
+import json
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -232,3 +233,11 @@ def test_the_stored_sample_of_version_1_is_read(measured):
     rows = Dataset(sample / "documents.tfrecord.gz", TOKENS, index=sample / "documents.tfidx").pack(16)
     assert list(map(plain, rows)) == pack(DOCUMENTS)
     assert measured == []
+
+
+@pytest.mark.parametrize("case", json.loads((Path(__file__).parent / "stored/states.json").read_text()))
+def test_a_stored_state_goes_on_with_the_same_rows(case):
+    ds = Dataset(Path(__file__).parent / "stored/documents.tfrecord.gz", TOKENS)
+    with Loader(getattr(ds, case["method"])(**case["arguments"]), 1, shuffle="blocks", seed=1) as loader:
+        loader.load_state_dict(case["state"])
+        assert next(iter(loader))["tokens"][0, :3].tolist() == case["next"]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, SupportsIndex
+from functools import cache, partial
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -30,6 +30,12 @@ from tfrecord.schema.table import Assemble, Decoded, Misfit, Pad, Table
 
 MAX_STRIDE = 1 << 31  # no record has so many steps
 IDLE_BUFFERS = 8  # for each output
+
+
+class Cutting(NamedTuple):
+    recipe: Recipe
+    specs: Features  # that decode a piece
+    ruled: frozenset[str]  # the outputs that may have been cut before decoding
 
 
 def check_packing(features: Features, length: SupportsIndex, whole: bool, fill: Any) -> Recipe:
@@ -73,9 +79,9 @@ def select_stored(features: Features) -> dict[str, Spec]:
     return {name: spec for name, spec in features.items() if not isinstance(spec, Mask | RecordId)}
 
 
-def describe_rows(features: Features, joiner: Joiner) -> tuple[dict[str, Spec], dict[str, Spec]]:
+def describe_rows(features: Features, cutting: Cutting) -> tuple[dict[str, Spec], dict[str, Spec]]:
     """The specs that would read such rows if they were stored, and those that make them from bundles."""
-    recipe, added = joiner.recipe, _list_added(joiner.recipe)
+    recipe, added = cutting.recipe, _list_added(cutting.recipe)
     if taken := [name for name in added if name in features]:
         raise ValueError(
             f"these rows get an output {taken[0]!r}, and the features have one already; give that one "
@@ -84,7 +90,7 @@ def describe_rows(features: Features, joiner: Joiner) -> tuple[dict[str, Spec], 
     public, specs = {**features, **added}, {**features, **added}
     for name, spec in select_stored(public).items():
         output, size = spec.output_type, recipe.sizes.get(name)
-        specs[name] = FromPieces(output if size is None else _close_first_axis(output, size), joiner)
+        specs[name] = FromPieces(output if size is None else _close_first_axis(output, size), cutting)
         if size is not None:
             public[name] = _find_fixed_spec(spec, size, specs[name])
     return public, specs
@@ -123,20 +129,16 @@ def _find_fixed_spec(spec: Spec, size: int, made: Spec) -> Spec:
     return Raw(dtype, shape) if made.output_type.is_dense else made
 
 
-@dataclass
 class Joiner:
     """Decodes the pieces of a batch with the specs of their records, and joins them to rows."""
 
-    recipe: Recipe
-    specs: Features
-    ruled: frozenset[str]  # the outputs that may have been cut before decoding
-
-    def __post_init__(self) -> None:
-        self._get_decoder = cache(lambda limit: CpuDecoder(self.specs, IDLE_BUFFERS, limit))
-        self._buffers = BufferPool(IDLE_BUFFERS * (len(self.recipe.sizes) + 2))
-        self._types = {name: self.specs[name].output_type for name in self.recipe.sizes}
+    def __init__(self, cutting: Cutting) -> None:
+        self._recipe, specs, self._ruled = cutting
+        self._get_decoder = cache(lambda limit: CpuDecoder(specs, IDLE_BUFFERS, limit))
+        self._buffers = BufferPool(IDLE_BUFFERS * (len(self._recipe.sizes) + 1))
+        self._types = {name: specs[name].output_type for name in self._recipe.sizes}
         self._blanks = {  # a step of padding, for each output whose steps have one shape
-            name: np.full(step.shape or (), self.recipe.fills.get(name, 0), step.dtype)
+            name: np.full(step.shape or (), self._recipe.fills.get(name, 0), step.dtype)
             for name, output in self._types.items()
             if (step := _type_of_step(output)).is_dense
         }
@@ -148,19 +150,17 @@ class Joiner:
         records = Records(
             bundles.buffer, starts, sizes, np.zeros(count, np.uint32), pieces.records, np.ones(count, bool)
         )
-        batch: dict[str, Any] | None = self._get_decoder(max_claimed if len(bundles) > 1 else None).decode(
-            records
-        )
+        batch = self._get_decoder(max_claimed if len(bundles) > 1 else None).decode(records)
         if batch is None:  # reading the whole record will tell what is wrong
             raise Misfit(int(pieces.rows[np.flatnonzero(records.status)[0]]), 0, "")
-        for name, size in self.recipe.sizes.items():
+        for name, size in self._recipe.sizes.items():
             batch[name] = self._cut(name, batch[name], size, pieces, len(bundles))
-        width = self.recipe.width
-        if self.recipe.packs:
+        width = self._recipe.width
+        if self._recipe.packs:
             segments, positions = self._allocate(np.dtype(np.int32), 2, len(bundles), width)
             _native.number_pieces(pieces.rows, pieces.counts, segments, positions, width)
             return {**batch, "segment_ids": segments, "positions": positions}
-        valid = {"valid": np.arange(width) < pieces.counts[:, None]} if self.recipe.pad else {}
+        valid = {"valid": np.arange(width) < pieces.counts[:, None]} if self._recipe.pad else {}
         return {**batch, "step": pieces.starts, **valid}
 
     def _cut(self, name: str, output: Any, size: int, pieces: Pieces, rows: int) -> Any:
@@ -168,7 +168,7 @@ class Joiner:
         lengths, counts = count_steps(output), np.minimum(pieces.counts, size)
         skips = pieces.starts
         if np.count_nonzero(is_cut := lengths != pieces.steps):
-            fits = (counts <= lengths) & (lengths <= pieces.counts) & (name in self.ruled)
+            fits = (counts <= lengths) & (lengths <= pieces.counts) & (name in self._ruled)
             if (at := first_true(is_cut & ~fits)) is not None:
                 problem = f"{name!r} has {lengths[at]} steps, and the outputs that are cut with it have "
                 raise Misfit(int(pieces.rows[at]), 0, f"{problem}{pieces.steps[at]}. They need one length")
@@ -177,7 +177,7 @@ class Joiner:
             return self._cut_each(output, skips, counts, size, self._types[name])
         values, bounds, _ = output.__tfrecord__()
         out = self._allocate(blank.dtype, rows, size, *blank.shape)
-        laid = pieces.rows, counts, bytes_of(out), size, bytes_of(blank), self.recipe.pad == "edge"
+        laid = pieces.rows, counts, bytes_of(out), size, bytes_of(blank), self._recipe.pad == "edge"
         _native.lay_pieces(bytes_of(values), bounds[:-1] + skips, *laid)
         return out
 
@@ -186,14 +186,13 @@ class Joiner:
         step = _type_of_step(whole)
         windows = [steps[skip:][:count] for steps, skip, count in zip(output, skips, counts, strict=True)]
         if whole.lists:
-            return grouped(
-                [each for window in windows for each in window], counts, step, size, self.recipe.pad
-            )
+            items = [each for window in windows for each in window]
+            return grouped(items, counts, step, size, self._recipe.pad)
         shape = size, *(step.shape or ())
         axes = np.array([(size, *each.shape[1:]) for each in windows], np.int64).reshape(-1, len(shape))
         values = [np.zeros(0, step.dtype)]
         for each in windows:
-            last = each[-1] if self.recipe.pad == "edge" else np.zeros_like(each[-1])
+            last = each[-1] if self._recipe.pad == "edge" else np.zeros_like(each[-1])
             values += [each.reshape(-1), *[last.reshape(-1)] * (size - len(each))]
         return shaped(np.concatenate(values), axes, shape)
 
@@ -206,7 +205,7 @@ class FromPieces(Spec):
     """One output of rows. It is equal for all sources that are cut alike, so a mix of them decodes as one."""
 
     type: OutputType
-    joiner: Joiner
+    cutting: Cutting
 
     @property
     def output_type(self) -> OutputType:
@@ -217,11 +216,13 @@ class FromPieces(Spec):
 
     def compile(self, table: Table, name: str) -> Assemble:
         table.views_payload = True
+        get_joiner, key = cache(partial(Joiner, self.cutting)), id(self.cutting)
 
         def assemble(decoded: Decoded) -> Any:
+            """The first output's joiner makes them all. Its idle buffers go with the decoder."""
             shared = {} if decoded.shared is None else decoded.shared
-            if id(self.joiner) not in shared:
-                shared[id(self.joiner)] = self.joiner.join(decoded.records, decoded.max_claimed)
-            return shared[id(self.joiner)][name]
+            if key not in shared:
+                shared[key] = get_joiner().join(decoded.records, decoded.max_claimed)
+            return shared[key][name]
 
         return assemble

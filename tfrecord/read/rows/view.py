@@ -21,7 +21,7 @@ from tfrecord.read.file_sets import FileSet
 from tfrecord.read.omissions import Omissions
 from tfrecord.read.rows.cuts import Recipe
 from tfrecord.read.rows.lengths import find_lengths, find_ruled
-from tfrecord.read.rows.outputs import Joiner, describe_rows, select_stored
+from tfrecord.read.rows.outputs import Cutting, describe_rows, select_stored
 from tfrecord.read.table import RecordTable
 from tfrecord.read.views import Mix, Selection, States, View, Whole
 from tfrecord.schema.spec import Features
@@ -53,9 +53,8 @@ class RowSet(FileSet):
         """`known` has the ids that were left out, the length and the digest, if the rows are unpickled."""
         self.source, self.recipe = source, recipe
         stored = source.specs(select_stored(source.features or {})) or {}
-        public, specs = describe_rows(
-            source.features or {}, Joiner(recipe, stored, find_ruled(source, recipe))
-        )
+        cutting = Cutting(recipe, stored, find_ruled(source, recipe))
+        public, specs = describe_rows(source.features or {}, cutting)
         paths = [path for each in source.files.sets for path in each.paths]
         # The source has the policy for damage. These are only the rows that needed a record which it skips.
         omissions = Omissions(True, 0, np.zeros(0, np.int64))
@@ -77,22 +76,11 @@ class RowSet(FileSet):
         source, recipe, stored = self.source, self.recipe, self.source.table()
         lengths, left_out, self._marks = find_lengths(source, recipe, self.left_out)
         self.cut = cut = recipe.cut(lengths)
-        # Block order depends on a row's size. Rounded, it seldom changes with the features.
-        sample = np.linspace(0, cut.length - 1, min(cut.length, SAMPLED_ROWS)).astype(np.int64)
-        size = (
-            1
-            << (
-                int(self.plan_bundles(sample).sizes().view(np.int64).sum()) // max(1, len(sample))
-            ).bit_length()
-        )
-        steps = hashlib.blake2b(lengths.data).hexdigest()
-        digest = digest_of(
-            source.digest, recipe.kind, recipe.width, recipe.stride, bool(recipe.pad), steps, size
-        )
-        if self.digest not in ("", digest):
-            raise TFRecordError(
-                printable(f"the data at {self.paths[0]} has changed since these rows were made")
-            )
+        size, steps = self._estimate_row_size(), hashlib.blake2b(lengths.data).hexdigest()
+        arguments = recipe.kind, recipe.width, recipe.stride, bool(recipe.pad)
+        if (digest := digest_of(source.digest, *arguments, steps, size)) != (self.digest or digest):
+            path = printable(self.paths[0])
+            raise TFRecordError(f"the data at {path} has changed since these rows were made")
         self.left_out, self.length, self.digest = left_out, cut.length, digest
         if source.in_stored_order:
             bounds = offsets_of(source.layout().records)
@@ -122,6 +110,12 @@ class RowSet(FileSet):
         if np.count_nonzero(status):  # the index has gone bad; the piece will fail its checks
             offsets[status != 0], sizes[status != 0] = 0, FRAMING_SIZE
         return _native.Bundler(self._marks, np.array([*pieces, addresses, files, offsets, sizes]).T.copy())
+
+    def _estimate_row_size(self) -> int:
+        """Block order depends on it. As a power of two, it seldom changes with the features."""
+        sample = np.linspace(0, self.cut.length - 1, min(self.cut.length, SAMPLED_ROWS)).astype(np.int64)
+        total = int(self.plan_bundles(sample).sizes().view(np.int64).sum())
+        return 1 << (total // max(1, len(sample))).bit_length()
 
 
 class Rows(Whole):
