@@ -1,7 +1,6 @@
 // Where a scan gets its bytes.
 #pragma once
 
-
 #include <functional>
 #include <memory>
 #include <vector>
