@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrecord.base.arrays import Integers
+from tfrecord.base.arrays import Integers, are_among
 from tfrecord.base.messages import warn
 from tfrecord.base.process import PerProcess
 from tfrecord.decode.decoder import Batch, Decoder, DeviceDecoder
@@ -168,7 +168,7 @@ class Suspects:
 
     def _name_records(self, reader: Reader, ids: Integers) -> Iterator[str]:
         wanted = reader.wanted(ids)
-        rows = np.flatnonzero(np.isin(ids, wanted)) if self.keeps_rows else np.arange(len(wanted))
+        rows = np.flatnonzero(are_among(ids, wanted)) if self.keeps_rows else np.arange(len(wanted))
         named = zip(rows[:MAX_NAMED_RECORDS], wanted.tolist(), self.view.opened_ids(wanted), strict=False)
         for row, record_id, opened_id in named:
             yield f"  sample {row}, id {opened_id}: {reader.describe(record_id)}"
