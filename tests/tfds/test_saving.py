@@ -113,6 +113,39 @@ def test_what_tfds_could_not_read_is_refused_and_leaves_nothing(tmp_path, featur
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("name", ["classic", "reach", "zoo"])
+def test_a_folder_of_tfds_can_be_saved_like_itself(tmp_path, name):
+    tfds.save(tmp_path / "new", {"train": (ds := tfds.load(REAL / name, "train"))}, like=REAL / name)
+    new = tfds.load(tmp_path / "new", "train")
+    assert all(exactly(new.column(key)) == exactly(ds.column(key)) for key in ds.features)
+
+
+@pytest.mark.parametrize("change", [lambda rewards: rewards[1:], lambda rewards: None])
+def test_an_edit_that_leaves_the_steps_uneven_is_refused(tmp_path, change):
+    specs = {"payload": Payload(), "steps/reward": VarLen("float32")}
+    with tfrecord.Writer(tmp_path / "edited", features=specs) as writer:
+        for episode in tfds.load(REAL / "reach", "train", features=specs):
+            writer.write({**episode, "steps/reward": change(episode["steps/reward"])})
+    with pytest.raises(ValueError, match=r"id 0: .*'steps/reward' has \d"):
+        tfds.save(tmp_path / "new", {"train": tfrecord.Dataset(tmp_path / "edited")}, like=REAL / "reach")
+
+
+def test_a_text_that_some_records_lack_is_stored_and_one_that_all_lack_is_refused(tmp_path):
+    with tfrecord.Writer(tmp_path / "data") as writer:
+        writer.write_batch({"id": [0, 1, 2], "note": ["a", None, None]})
+    ds, like = (
+        tfrecord.Dataset(tmp_path / "data", {"id": Fixed("int64"), "note": Text("")}),
+        tmp_path / "like",
+    )
+    tfds.save(like, {"train": ds})
+    tfds.save(tmp_path / "new", {"test": ds[2:], "train": ds[:2]}, like=like)
+    strict = tfds.load(tmp_path / "new", "train+test", features={"id": Fixed("int64"), "note": Text()})
+    assert [(record["id"], record["note"]) for record in strict] == [(0, "a"), (1, ""), (2, "")]
+    with pytest.raises(ValueError, match="declares 'note', and no record has that key"):
+        tfds.save(tmp_path / "refused", {"train": ds[1:]}, like=like)
+    assert not (tmp_path / "refused").exists()
+
+
 def test_tensors_of_any_rank_must_all_have_one(tmp_path):
     with tfrecord.Writer(tmp_path / "data", features=(features := {"x": Tensor("int8")})) as writer:
         writer.write_batch({"x": [[1], [2, 3], 4]})

@@ -26,14 +26,16 @@ from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
 from tfrecord.read.bulk import read_in_parts
 from tfrecord.read.views import View
+from tfrecord.schema.numbers import Length
 from tfrecord.schema.rows import Mask, Payload
 from tfrecord.schema.spec import Features, Spec, output_types, stored_keys
+from tfrecord.schema.strings import Text
 from tfrecord.shards import dataset_info
 from tfrecord.shards.dataset_info import field, path_in, read_json
 from tfrecord.shards.side_files import name_of
 from tfrecord.storage import Storage, StorageOptions, is_url
 from tfrecord.tfds import connectors
-from tfrecord.tfds.connectors import list_leaves, read_class_names
+from tfrecord.tfds.connectors import Leaf, list_leaves, read_class_names
 from tfrecord.tfds.declaring import declare, find_class_names, make_tree
 from tfrecord.tfds.folder import VERSION, Folder
 from tfrecord.tfds.translation import spec_of
@@ -48,6 +50,7 @@ SHARD_SIZE = 256 << 20
 MAX_CLAIMED = 32 << 20  # the bytes that one output of a batch may inflate to
 
 _PAYLOAD = "\0payload"  # an output's name that no feature has
+_COUNT = "\0count/"  # the start of such names
 _KEPT_FIELDS = ("description", "citation", "location", "supervisedKeys", "redistributionInfo")
 
 
@@ -89,6 +92,7 @@ def save(
         for split, count in counts.items():
             entries.append(_write_split(split, views[split], contents, output, first, count))
             first += count
+        contents.check_texts()
         output.write(json.dumps(about | {"splits": entries}, indent=2).encode())
 
 
@@ -122,13 +126,16 @@ class Contents:
             raise ValueError(
                 f"an output would replace the key {min(shared)!r} of `like`; give it another name"
             )
-        kept = [leaf for leaf in leaves if leaf.sequences and leaf.name in (self._kept or ())]
+        kept = [leaf for leaf in leaves if leaf.name in (self._kept or ()) and _is_understood(leaf)]
+        leaders = {leaf.steps: leaf.name for leaf in kept if leaf.sequences}
         self._neighbours = {
-            leaf.name: other.name
-            for leaf in leaves
-            for other in kept
-            if leaf.name in added and other.steps == leaf.steps and other.dtype
+            leaf.name: leaders[leaf.steps]
+            for leaf in (*(each for each in leaves if each.name in added), *kept)
+            if leaders.get(leaf.steps, leaf.name) != leaf.name
         }
+        # Our reader takes an absent text for an empty one, while TFDS needs its key.
+        self._texts = [leaf.name for leaf in kept if spec_of(leaf) == Text("")]
+        self._unseen_texts = set(self._texts)
         class_names |= {name: names for name, names in new_names.items() if names}
         self.side_files = {connectors.FILE_NAME: json.dumps(tree, indent=2)} | {
             leaf.labels_file: "\n".join(class_names[leaf.name]) + "\n"
@@ -139,9 +146,8 @@ class Contents:
     def encode(self, view: View) -> Iterator[tuple[bytes, Integers]]:
         """Framed records, and their ids. Reading them by the specs of `like` shows that they fit it."""
         if (kept := self._kept) is not None:
-            view = view.with_specs(
-                lambda own: {name: (own or {})[name] for name in self._added} | kept | {_PAYLOAD: Payload()}
-            )
+            kept = kept | {_PAYLOAD: Payload()} | {_COUNT + name: Length(key=name) for name in self._texts}
+            view = view.with_specs(lambda own: {name: (own or {})[name] for name in self._added} | kept)
         decoder = CpuDecoder(view.specs(), max_claimed=MAX_CLAIMED)
         with closing(view.reader(decoder, usable_cores())) as reader:
             for batch, ids in read_in_parts(view, reader):
@@ -150,10 +156,27 @@ class Contents:
                 if kept is not None:  # with nothing to add, `framed` has no records
                     payloads = batch[_PAYLOAD].tolist()
                     for row, patch in enumerate(_native.deal(framed, len(ids))[1]):
-                        new_keys = patch[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]
-                        payloads[row] = apply_changes(payloads[row], set(), new_keys)
+                        payloads[row] = apply_changes(payloads[row], set(), _unframe(patch))
+                    self._fill_texts(batch, payloads)
                     framed = _native.frame(payloads)
                 yield framed, ids
+
+    def check_texts(self) -> None:
+        """For the end: a text that no record has was removed or misspelt, and would be empty in every row."""
+        if self._unseen_texts:
+            raise ValueError(
+                f"`like` declares {min(self._unseen_texts)!r}, and no record has that key; "
+                "store it, or leave like= out and give the Dataset features"
+            )
+
+    def _fill_texts(self, batch: Mapping[str, Any], payloads: list[bytes]) -> None:
+        for name in self._texts:
+            lacking = np.flatnonzero(batch[_COUNT + name] == 0).tolist()
+            if len(lacking) < len(payloads):
+                self._unseen_texts.discard(name)
+            patch = _unframe(bytes(Encoder(None).record({name: ""}))) if lacking else b""
+            for row in lacking:
+                payloads[row] = apply_changes(payloads[row], set(), patch)
 
     def _declare(self, split: str, view: View, tree: Any) -> tuple[Any, dict[str, list[str] | None]]:
         """The tree with the outputs that it lacked, and those outputs with their class names."""
@@ -187,6 +210,19 @@ class Contents:
                 if len(own) != len(wanted):
                     problem = f"{name!r} has {len(own)} steps and {other!r} has {len(wanted)}"
                     raise ValueError(printable(f"id {record}: {problem}, but TFDS needs as many of each"))
+
+
+def _is_understood(leaf: Leaf) -> bool:
+    """Any other feature is read as it is stored, which tells nothing of its steps."""
+    try:
+        spec_of(leaf)
+    except ValueError:
+        return False
+    return True
+
+
+def _unframe(record: bytes) -> bytes:
+    return record[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]
 
 
 def _check_splits(splits: Mapping[str, Dataset]) -> dict[str, View]:
