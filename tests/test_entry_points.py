@@ -135,6 +135,8 @@ def test_skipping_a_missing_shard_counts_its_records():
         ("toy-validation.tfrecord", ["d"], "several splits"),
         ("toy-Test_0", ["d/*"], "several splits"),
         ("toy-train.tfrecord-00000-of-00001", ["d/toy*"], "two sets with one name"),
+        ("toy-train.tfrecord", ["d"], "and shards of that name"),
+        ("toy-train.tfrecord.gz", ["d/toy*"], "and shards of that name"),
         (f"{SHARDS[0][2:]}.gz", ["d/*-00000-*"], "its unpacked copy"),
         (None, ["d/*train*", "./d"], "would come twice"),
         (None, [SHARDS[0], "d"], "would come twice"),
@@ -150,12 +152,36 @@ def test_more_than_was_meant_is_not_joined_but_is_checked(cli, name, paths, said
     assert cli("count", *paths).status == 0
 
 
+def test_a_report_of_damage_is_false_and_a_printed_inspection_names_the_damage():
+    assert tfrecord.validate("d")
+    os.remove(SHARDS[1])
+    assert not tfrecord.validate("d")
+    assert f"{SHARDS[1]}: record 0 at offset 0: missing" in str(tfrecord.inspect("d"))
+
+
+@pytest.mark.parametrize("call", ["Dataset", "build_index", "validate", "inspect"])
+def test_the_records_of_a_dataset_are_not_taken_for_paths(call):
+    with pytest.raises(TypeError, match="not a Dataset"):
+        CALLS[call](tfrecord.Dataset("d"))
+
+
+def test_a_misspelt_image_key_is_refused_with_the_name_of_the_file_escaped():
+    os.rename(SHARDS[0], "d/a\x1b[2J")
+    with pytest.raises(ValueError, match=r"no record of d/a\\x1b\[2J has the key"):
+        tfrecord.validate("d/a*", images=["absent"])
+
+
 def test_splits_are_joined_where_each_is_named():
     files.write("d/toy-test.tfrecord", wire.numbered(2))
     assert (
         len(tfrecord.Dataset(["d/*-train*", "d/*-test*"])) == len(tfrecord.Dataset("d/*-{train,test}*")) == 22
     )
     assert len(tfrecord.Dataset(SHARDS * 2)) == 40
+
+
+def test_sets_whose_names_only_begin_alike_are_joined():
+    files.write("d/toy-train-00000-of-00001", wire.numbered(2))
+    assert len(tfrecord.Dataset("d")) == 22
 
 
 def test_names_that_only_look_like_splits_open():

@@ -52,6 +52,10 @@ class Report:
     def ok(self) -> bool:
         return self.damage_count == 0
 
+    def __bool__(self) -> bool:
+        """Or `assert validate(paths)` would pass on any damage."""
+        return self.ok
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from tfrecord.base.arguments import at_least
-from tfrecord.base.messages import require, warn
+from tfrecord.base.messages import printable, require, warn
 from tfrecord.base.urls import as_path
 from tfrecord.errors import Damage, DamageError
 from tfrecord.scan.scanner import ScanOptions, scan_file, scan_pipe
@@ -183,9 +183,8 @@ def _refuse_misspelt_keys(keys: Sequence[str], outcome: Outcome) -> None:
     """Such a key must not give a report that has every record excluded."""
     has_bad_images = any(damage.kind == "bad_image" for damage in outcome.report.damage)
     if has_bad_images and (absent := [key for key in keys if key not in outcome.product]):
-        raise ValueError(
-            f"no record of {outcome.report.path} has the key {absent[0]!r}; `tfrecord inspect` lists its keys"
-        )
+        path = printable(outcome.report.path)
+        raise ValueError(f"no record of {path} has the key {absent[0]!r}; `tfrecord inspect` lists its keys")
 
 
 def open_pipe(path: str) -> FileIO | None:

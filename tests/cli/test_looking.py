@@ -166,7 +166,8 @@ def test_letters_are_shown_as_letters_and_tables_line_up(cli):
 def test_python_inspects_as_the_command_does(cli):
     files.flip(files.write("a", wire.numbered(30)), 14)
     found, ran = tfrecord.inspect("a"), cli("inspect", "a", "--html", "command.html")
-    assert ran.out.endswith(f"{found}\n")
+    damage, description = str(found).split("\n", 1)
+    assert (damage in ran.out, ran.out.endswith(f"{description}\n")) == (True, True)
     assert found.features == tfrecord.infer_features("a", decode=True)
     assert (found.report.records, found.report.ids, "data_crc" in repr(found)) == (29, (0,), True)
     assert json.loads(json.dumps(found.as_dict())).items() <= cli("inspect", "--json", "a").lines[0].items()

@@ -64,7 +64,8 @@ def find_columns(view: View, names: Iterable[str] | None) -> Columns:
     if (name := next((each for each in names if each not in features), None)) is not None:
         nearest = nearest_key(str(name), features, min_similarity=0)
         remarks = "".join(f"; {remark}" for remark in unreadable)
-        raise ValueError(f"there is no column {name!r}, and the nearest is {nearest!r}{remarks}")
+        hint = "" if nearest is None else f", and the nearest is {nearest!r}"
+        raise ValueError(f"there is no column {name!r}{hint}{remarks}")
     return Columns(
         {name: features[name] for name in names}, [each for each in with_gaps if each in names], False
     )

@@ -120,7 +120,7 @@ def repair(options: Namespace, console: Console) -> None:
 
 
 def inspect(options: Namespace, console: Console) -> None:
-    from tfrecord.overview import Inspection, check_page_name
+    from tfrecord.overview import Inspection, check_page_name, describe
 
     survey = _survey(options)
     if options.html is not None:
@@ -129,9 +129,9 @@ def inspect(options: Namespace, console: Console) -> None:
     for outcome in inspection.__tfrecord__():
         if console.as_json or not outcome.ok:
             console.report(outcome, outcome.product() if console.as_json else None)
-    if not (text := str(inspection)):
+    if not (lines := describe(inspection)):
         return
-    for line in () if console.as_json else text.split("\n"):
+    for line in () if console.as_json else lines:
         console.say(line)
     if options.html is not None:
         inspection.save_html(options.html)

@@ -82,16 +82,21 @@ class Inspection:
             output.write(self._page().encode())
 
     def __str__(self) -> str:
-        return "\n".join(map(printable, printing.as_text(self._findings))) if self._findings.codecs else ""
+        return "\n".join([*map(str, self.report.damage[: page.MAX_FAULTS]), *describe(self)])
 
-    def __repr__(self) -> str:
-        return "\n".join([*(str(each) for each in self.report.damage[: page.MAX_FAULTS]), str(self)])
+    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return page.in_frame(self._page())
 
     def _page(self) -> str:
         return page.render(some_of(self._survey.paths, 1), self._findings)
+
+
+def describe(inspection: Inspection) -> list[str]:
+    """The lines that follow those about damage."""
+    findings = inspection._findings  # noqa: SLF001
+    return list(map(printable, printing.as_text(findings))) if findings.codecs else []
 
 
 @dataclass(frozen=True)

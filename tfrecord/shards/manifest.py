@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
+from os.path import splitext
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfrecord.base.messages import printable, some_of
@@ -186,7 +187,7 @@ class Manifest:
                 missing.update(shards.find_gaps(pattern.rpartition("/")[2]))
             declared_gaps, joined = self._read_declarations(listing)
             missing.update(declared_gaps)
-            reason = joined or _joins_splits(listing) or _joins_versions(sets) or _joins_a_copy(listing)
+            reason = joined or _joins_splits(listing) or _joins_versions(sets) or _joins_a_copy(listing, sets)
             self.excess += [reason] if reason else []
         self.listings.append(listing)
         paths = sorted([*listing.files, *missing]) if missing else listing.files
@@ -335,9 +336,16 @@ def _joins_splits(listing: Listing) -> str | None:
     return None
 
 
-def _joins_a_copy(listing: Listing) -> str | None:
+def _joins_a_copy(listing: Listing, sets: list[_ShardSet]) -> str | None:
     files = set(listing.files)
+    by_name = {each.first["name"] + end: each for each in sets for end in ("", each.first["extension"])}
     for path in listing.files:
+        name = address_of(path)
+        if (shards := by_name.get(name) or by_name.get(splitext(name)[0])) and not _SHARD.fullmatch(name):
+            return (
+                f"{listing.path} holds {path} and shards of that name, such as {shards.path}, which usually "
+                "hold the same records. Remove one of them, or give a glob that matches only one"
+            )
         if path.endswith(".gz") and path.removesuffix(".gz") in files:
             return (
                 f"{listing.path} holds {path} and its unpacked copy, so the records would come twice. "

@@ -52,6 +52,8 @@ class Listing:
 def as_list(paths: Paths) -> list[str]:
     if isinstance(paths, str | bytes | os.PathLike):
         return [as_path(paths)]
+    if hasattr(paths, "__tfrecord__"):  # or its records would be taken for paths
+        raise TypeError(f"give the paths of the files, not a {type(paths).__name__}")
     listed = list(map(as_path, paths))
     return (
         sorted(listed) if isinstance(paths, set | frozenset) else listed
