@@ -53,8 +53,7 @@ class Report:
         return self.damage_count == 0
 
     def __bool__(self) -> bool:
-        """Or `assert validate(paths)` would pass on any damage."""
-        return self.ok
+        return self.ok  # or `assert validate(paths)` would pass on any damage
 
 
 @dataclass(frozen=True)
