@@ -63,6 +63,10 @@ class KeyWatch:
         self._lock = PerProcess[threading.Lock]()
         self.is_done = not self._keys
 
+    def misses_any(self, stored: Collection[str]) -> bool:
+        """Whether a file with only these keys lacks one that is watched."""
+        return any(key not in stored for key in self._keys)
+
     def look(self, batch: Records, rows: Integers | slice, addresses: Integers, gather: Gather) -> None:
         """`addresses` are those of these rows."""
         files = self._table.files_of(addresses)

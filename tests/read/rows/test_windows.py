@@ -197,3 +197,16 @@ def test_windows_need_steps_of_records(ds):
         ds.windows({"action": 2}).windows(2)
     with pytest.raises(ValueError, match=r"weights.*each\.windows"):
         mix([ds, ds], [1, 2]).windows(2)
+
+
+def test_a_key_that_a_whole_file_lacks_is_noticed(tmp_path):
+    paths = [tmp_path / "tagged.tfrecord", tmp_path / "bare.tfrecord"]
+    for path, more in zip(paths, [{"tags": [1, 2]}, {}], strict=True):
+        with tfrecord.Writer(path) as writer:
+            for _ in range(12):
+                writer.write({"action": [1, 2, 3], **more})
+    features = {"action": VarLen("int64"), "tags": VarLen("int64")}
+    with pytest.raises(tfrecord.FeatureError, match=r"no record of .*bare.tfrecord has the key 'tags'"):
+        Dataset(paths, features).windows({"action": 2})
+    clips = Dataset(paths, features, optional=["tags"]).windows({"action": 2})
+    assert [len(row["tags"]) for row in clips] == [2] * 24 + [0] * 24

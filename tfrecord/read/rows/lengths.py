@@ -91,6 +91,7 @@ def find_lengths(view: View, recipe: Recipe, left_out: Integers | None) -> Lengt
     addresses, ruled = view.addresses(np.arange(len(view))), find_ruled(view, recipe)
     is_used = np.bincount(table.files_of(addresses), minlength=len(table.paths)) > 0
     steps, marks, first_file = np.zeros(len(table), np.int32), _MarkTable(), 0
+    lacks_a_key = np.zeros(len(table.paths), bool)
     for opened in files.sets:
         features = opened.features or {}
         # One ruler is enough for the lengths. An output without one is checked as its rows are read.
@@ -103,13 +104,15 @@ def find_lengths(view: View, recipe: Recipe, left_out: Integers | None) -> Lengt
             first, last = table.first_ids[first_file + position :][:2].tolist()
             steps[first:last] = _count_agreed(measures, counted, last - first)
             marks.add_file(measures, numbers, first)
+            stored = {name[1:].decode(errors="replace") for name in measures.names}
+            lacks_a_key[first_file + position] = opened.key_watch.misses_any(stored)
         first_file += len(opened.paths)
 
     lengths, is_new = steps[addresses].astype(np.int64), left_out is None
     left_out = np.flatnonzero(files.omitted(addresses)) if left_out is None else left_out
     lengths[left_out] = 0
     if is_new:
-        _check_specs(view, lengths, table.files_of(addresses))
+        _check_specs(view, lengths, table.files_of(addresses), lacks_a_key)
     unknown = np.flatnonzero(lengths == UNKNOWN)
     with closing(view.reader(CpuDecoder(view.specs(recipe.sizes)))) as reader:
         _decode_lengths(reader, unknown, lengths)
@@ -141,12 +144,15 @@ def _count_agreed(measures: Measures, rulers: Sequence[Ruler], records: int) -> 
     return agreed
 
 
-def _check_specs(view: View, lengths: Integers, files: Integers) -> None:
-    """A misspelt key would give no rows, and so no error. So the reader sees an empty record of each file."""
+def _check_specs(view: View, lengths: Integers, files: Integers, lacks_a_key: NDArray[np.bool_]) -> None:
+    """A misspelt key would give no rows, and so no error, and no key is watched in the rows themselves.
+
+    So the reader sees a record of each file that has an empty one, or that lacks a key.
+    """
     with closing(view.reader()) as reader:
-        empty = reader.wanted(np.flatnonzero(lengths == 0))
+        suspects = reader.wanted(np.flatnonzero((lengths == 0) | lacks_a_key[files]))
         of_each_file = np.full(len(reader.table.paths), -1)
-        of_each_file[files[empty]] = empty
+        of_each_file[files[suspects]] = suspects
         for part in parts_of(reader, np.append(np.flatnonzero(lengths)[:1], of_each_file[of_each_file >= 0])):
             reader.fetch(part, None)
         reader.end_epoch()
