@@ -134,6 +134,28 @@ def test_sources_are_known_by_their_data_in_any_order_and_place(tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("files", [[1, 2, 3], [4, 1, 2], [1], [2, 1]])
+def test_a_source_with_other_files_does_not_begin_again_unasked(paths, shuffle, files):
+    def with_files(numbers, weight):
+        changing = Dataset([paths[each] for each in numbers], FEATURES)
+        return mix([Dataset(paths[0], FEATURES), changing], [1, weight], 60)
+
+    before, state = run(with_files([1, 2], 1), None, 1, 4, 2, shuffle=shuffle)
+    with pytest.raises(ValueError, match="source 1 of those that have a weight has changed"):
+        run(with_files(files, 1), state, 1, 4, shuffle=shuffle)
+    _, state = run(with_files(files, 0), state, 1, 4, 0, shuffle=shuffle)
+    after, _ = run(with_files(files, 1), state, 1, 4, shuffle=shuffle)
+    kept = [n for n in before + after if n in SOURCES[0]]
+    assert (len(after), len(kept), len(set(kept))) == (52, 30, 30)
+
+
+def test_another_selection_of_the_same_files_is_a_new_source(paths):
+    ds = Dataset(paths, FEATURES)
+    _, state = run(mix([ds[:40], ds[40:50]], [1, 1]), None, 1, 4, 1)
+    assert sorted(run(mix([ds[40:50], ds[50:]], [1, 1]), state, 1, 4, 1)[0]) == [42, 43, 50, 51]
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
 @pytest.mark.parametrize(("count", "length", "left"), [(3, 100, 70), (3, 20, 0), (5, 100, 0)])
 def test_the_epoch_goes_on_to_its_new_length(paths, shuffle, count, length, left):
     loader = Loader(mixed(paths, {0: 1, 1: 1}, 50), 10, shuffle=shuffle, seed=3)

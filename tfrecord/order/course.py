@@ -42,6 +42,10 @@ class Course:
             for number, (view, ids) in enumerate(self.sources)
         )
 
+    @cached_property
+    def origins(self) -> list[dict[str, str]]:
+        return [view.origins for view, _ in self.sources]
+
     def find_draws(self, epoch: int, start: int, stop: int) -> list[range]:
         """For each source, the draws that fall on these positions."""
         draws = self.forks.draws(epoch * self.length + start, epoch * self.length + stop)
@@ -72,6 +76,8 @@ class Course:
         """Enough to tell where each source stands, without the weights."""
         marks = [mark._asdict() | {"left": list(map(list, mark.left))} for mark in deal.marks + self._resting]
         saved = {"sources": marks, "counts": list(deal.counts), "begin": deal.begin, "is_mix": deal.is_mix}
+        if self.blend:
+            saved["origins"] = self.origins
         if self._order == "blocks":
             return saved
         reached = self.find_draws(at.epoch, 0, self.length if at.rest else at.consumed)
@@ -106,6 +112,7 @@ class Course:
             return course, at
         if not self.blend or all(each is None for each in matches):
             return None
+        course._refuse_changed(saved.get("origins", []), matches)
 
         now = deal.find_marks(at.consumed) if self._order == "blocks" else _find_marks(deal.marks, saved)
         course._take_over(now + marks[count:], matches)
@@ -114,9 +121,22 @@ class Course:
         course._deals = [course._deal_rest(at, course.marks, shards, version)]
         log_event(
             f"the state is of another mix: {len(matches) - matches.count(None)} sources go on where they "
-            f"were, {matches.count(None)} are new or have changed, and {len(course._resting)} are left out"
+            f"were, {matches.count(None)} are new, and {len(course._resting)} are left out"
         )
         return course, at
+
+    def _refuse_changed(self, saved: list[dict[str, str]], matches: list[int | None]) -> None:
+        """A source whose data has changed would pass for a new one, and repeat what has been read of it."""
+        gone = {key: value for at in {*range(len(saved))} - {*matches} for key, value in saved[at].items()}
+        for number, (own, match) in enumerate(zip(self.origins, matches, strict=True)):
+            if match is None and any(gone.get(key, value) != value for key, value in own.items()):
+                raise ValueError(
+                    f"the state does not fit this loader (data): source {number} of those that have a weight "
+                    "has changed, so it cannot go on where it was. It has other files, or rows of other "
+                    "lengths or bytes, as after an exclusion. Open it as it was, and give any new files to a "
+                    "source of their own. To begin it afresh, first load the state with its weight at 0, "
+                    "and take that loader's state"
+                )
 
     def _take_over(self, saved: Marks, matches: list[int | None]) -> None:
         first_new = 1 + max(mark.number or 0 for mark in saved)

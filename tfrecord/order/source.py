@@ -16,6 +16,10 @@ class Orderable(Protocol):
     @property
     def splits_by_content(self) -> bool: ...
 
+    @property
+    def origins(self) -> dict[str, str]:
+        """Two that have other values under one key are versions of the same data. States store it."""
+
     def __len__(self) -> int: ...
 
     def layout(self) -> Layout: ...

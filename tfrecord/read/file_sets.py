@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,13 @@ class FileSet:
     @property
     def damage(self) -> list[Damage]:
         return self.omissions.damage
+
+    @cached_property
+    def origins(self) -> dict[str, str]:
+        """A set that has changed is still known by the record that begins its first file, or its last."""
+        entries = self.table().entries
+        first_crcs = (entries["signature"][entries["records"] > 0] >> 32).tolist()
+        return {f"{crc:08x}": self.digest for crc in first_crcs[:1] + first_crcs[-1:]}
 
     def table(self) -> RecordTable:
         """`key_watch` is there once this has been called."""

@@ -86,6 +86,10 @@ class View(ABC):
         return self.content_splits > 0
 
     @property
+    def origins(self) -> dict[str, str]:
+        return self.files.sets[0].origins | self.files.sets[-1].origins
+
+    @property
     def damage(self) -> list[Damage]:
         """What this process has skipped so far."""
         return list(dict.fromkeys(damage for each in self.files.sets for damage in each.damage))

@@ -239,3 +239,21 @@ def test_what_would_go_wrong_unseen_is_refused(ds):
     for rows in ds.pack(8), mix([ds.pack(8)[1:]]):
         with pytest.raises(ValueError, match="Split first"):
             rows.split([0.5, 0.5])
+
+
+def test_a_source_of_a_mix_does_not_begin_again_after_an_exclusion(tmp_path):
+    path, features = tmp_path / "documents.tfrecord", {"tokens": VarLen("int32")}
+    with tfrecord.Writer(path) as writer:
+        for number in range(30):
+            writer.write({"tokens": [number] * 4})
+
+    def make_loader(second, exclude=()):
+        ds = Dataset(path, features, exclude=exclude)
+        return Loader(mix([ds[:10].pack(4), ds[second].pack(4)], [1, 1]), 4)
+
+    next(iter(loader := make_loader(slice(10, 20))))
+    state = loader.state_dict()
+    with pytest.raises(ValueError, match="source 1 of those that have a weight has changed"):
+        make_loader(slice(10, 20), exclude=[19]).load_state_dict(state)
+    (loader := make_loader(slice(20, 30))).load_state_dict(state)
+    assert sorted(next(iter(loader))["tokens"][:, 0]) == [2, 3, 20, 21]

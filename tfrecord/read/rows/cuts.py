@@ -34,6 +34,11 @@ class Recipe(NamedTuple):
     def packs(self) -> bool:
         return self.kind != "windows"
 
+    @property
+    def arguments(self) -> tuple[str, int, int, bool]:
+        """Those that the cut depends on."""
+        return self.kind, self.width, self.stride, bool(self.pad)
+
     def cut(self, lengths: Integers) -> Cut:
         if self.kind == "windows":
             return Sliding(lengths, self.width, self.stride, self.pad is not None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,11 @@ class RowSet(FileSet):
     def damage(self) -> list[Damage]:
         return self.source.damage
 
+    @cached_property
+    def origins(self) -> dict[str, str]:
+        """The same records give other rows once one of them is left out."""
+        return self.source.origins | {digest_of(self.source.digest, *self.recipe.arguments): self.digest}
+
     def table(self) -> RecordTable:
         """`cut` is there once this has been called."""
         if self._table is not None:
@@ -77,8 +83,7 @@ class RowSet(FileSet):
         lengths, left_out, self._marks = find_lengths(source, recipe, self.left_out)
         self.cut = cut = recipe.cut(lengths)
         size, steps = self._estimate_row_size(), hashlib.blake2b(lengths.data).hexdigest()
-        arguments = recipe.kind, recipe.width, recipe.stride, bool(recipe.pad)
-        if (digest := digest_of(source.digest, *arguments, steps, size)) != (self.digest or digest):
+        if (digest := digest_of(source.digest, *recipe.arguments, steps, size)) != (self.digest or digest):
             path = printable(self.paths[0])
             raise TFRecordError(f"the data at {path} has changed since these rows were made")
         self.left_out, self.length, self.digest = left_out, cut.length, digest
