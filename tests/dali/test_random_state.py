@@ -144,6 +144,23 @@ def test_several_pipelines_resume_from_a_state_or_from_checkpoints(path, size):
         assert [pixels(copy) for _ in range(2)] == expected
 
 
+@pytest.mark.parametrize("size", [-1, 32])
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_checkpoints_at_the_last_batch_go_on_with_the_next_epoch(path, size, sets_epoch):
+    def make(checkpoint=None):
+        pipe = training.augmenting(path, name="Reader", checkpoint=checkpoint)
+        return tfrec.DALIClassificationIterator(pipe, size, "Reader" if size < 0 else None)
+
+    batches = make()
+    pixels(batches, len(batches))
+    copy = make(*batches.checkpoints())
+    for each in (batches, copy) if sets_epoch else ():
+        each.set_epoch(5)
+    expected = [pixels(batches) for _ in range(2)]
+    assert list(map(len, expected)) == [len(batches)] * 2
+    assert [pixels(copy) for _ in range(2)] == expected
+
+
 def test_the_records_resume_without_the_random_state(path):
     batches = over(path)
     loop = iter(batches)

@@ -77,10 +77,11 @@ class _PipelineLooping(Looping):
             self._batches = None
             raise
 
-    def _load_pipelines_checkpoint(self) -> None:
+    def _load_pipelines_checkpoint(self) -> bool:
         """A pipeline that was made with one of `checkpoints()` holds the position too."""
         if stored := getattr(self._runners[0].pipe, "_iterator_data", None):
             self.load_state_dict(json.loads(stored))
+        return bool(stored)
 
 
 class Iterator(_PipelineLooping):
@@ -163,7 +164,9 @@ class DALIGenericIterator(_PipelineLooping):
         self._is_spent = self._has_stopped = False  # the last batch has come; StopIteration has come
         self._check_readers(reader_name)
         self._choose_end(_choose_last_batch(last_batch_policy, fill_last_batch), bool(reader_name))
-        self._load_pipelines_checkpoint()
+        if self._load_pipelines_checkpoint() and self._has_had_last_batch():
+            self._is_spent = True  # as it was, so that the next loop takes the next epoch, as in DALI
+            self._begin_loop()
 
     def __iter__(self) -> Self:
         self.reset()
@@ -182,10 +185,7 @@ class DALIGenericIterator(_PipelineLooping):
                 raise
             else:
                 self._steps += 1
-                is_last = not loop.repeat and loop.position.consumed == loop.schedule.length(
-                    loop.position.epoch
-                )
-                self._is_spent = is_last or self._steps == self._step_limit
+                self._is_spent = self._has_had_last_batch()
                 return batch
         self._is_spent = self._has_stopped = True
         if self._resets_itself:
@@ -237,6 +237,11 @@ class DALIGenericIterator(_PipelineLooping):
         super().load_state_dict(state)
         self._batches, self._steps = None, min(state.get("steps", 0), self._step_limit or 0)
         self._is_spent = self._has_stopped = False
+
+    def _has_had_last_batch(self) -> bool:
+        loop = self._loop
+        is_last = not loop.repeat and loop.position.consumed == loop.schedule.length(loop.position.epoch)
+        return is_last or self._steps == self._step_limit
 
     def _check_readers(self, name: str | None) -> None:
         def describe(runner: Runner) -> dict[str, Any]:
