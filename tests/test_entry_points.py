@@ -203,3 +203,32 @@ def test_a_suggested_glob_is_one_word_for_a_shell_and_works(other):
     words = shlex.shlex(message[message.index("'Ann") :].replace("\\x1b", "\x1b"), posix=True)
     words.whitespace_split, words.whitespace = True, " ;"
     assert len(tfrecord.Dataset(words.get_token())) == (21 if "/" in other else 20)
+
+
+def test_a_link_beside_its_target_is_not_joined_but_links_alone_are():
+    os.symlink(os.path.basename(SHARDS[3]), "d/latest")
+    with pytest.raises(ValueError, match="a link to it"):
+        tfrecord.Dataset("d")
+    os.mkdir("cache")
+    for name in "ab":
+        os.symlink(f"../{SHARDS[0]}", f"cache/{name}")
+    assert len(tfrecord.Dataset("cache")) == 10
+
+
+def test_no_specs_are_inferred_from_part_of_a_set():
+    os.remove(SHARDS[1])
+    with pytest.raises(tfrecord.DamageError, match="lacks this shard"):
+        tfrecord.infer_features("d")
+
+
+def test_a_copy_opens_by_the_path_in_its_report_whatever_its_name():
+    assert len(tfrecord.Dataset(tfrecord.copy("d", "t{a,b}", shards=2).path)) == 20
+    for name in "xy":
+        tfrecord.copy("d", name, shards=2)
+    assert len(tfrecord.Dataset("{x,y}@2")) == 40
+
+
+def test_a_selection_is_not_copied_into_the_folder_that_it_came_from():
+    with pytest.raises(ValueError, match="each record twice"):
+        tfrecord.copy(tfrecord.Dataset("d")[:5], "d/part")
+    assert tfrecord.copy(tfrecord.Dataset("d/toy*")[:5], "d/part").records == 5

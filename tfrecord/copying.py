@@ -27,6 +27,7 @@ from tfrecord.errors import DamageError
 from tfrecord.scan.forward import Chunk, changed, read_scanned
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.shards.jobs import Job, OnProgress
+from tfrecord.shards.manifest import Manifest
 from tfrecord.shards.paths import look_up_each
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.storage.scratch import Scratch
@@ -105,6 +106,8 @@ def _copy_dataset(
             "packed rows and windows are not stored records, so there is nothing to copy; "
             "write their batches with Writer(path, features=rows.features)"
         )
+    for manifest in filter(None, (each.manifest for each in view.files.sets)):
+        target.refuse_to_join(manifest)
     selected = Selected(view, as_chosen("exclude", exclude, len(view)), skip)
     selected.check(target.scheduler)
     source = Joined(selected.runs)
@@ -128,8 +131,13 @@ class Target:
         self._name, self._storage, self._shard_bytes = name, storage, shard_bytes
         self._is_set = shards is not None or shard_bytes is not None
         self._paths = plan_paths(name, shards, shard_bytes)
-        self.first_path = shard_paths(name, 1)[0] if shard_bytes else self._paths[0]
+        self._first_path = shard_paths(name, 1)[0] if shard_bytes else self._paths[0]
         self._check()
+
+    def refuse_to_join(self, sources: Manifest) -> None:
+        if path := sources.would_find(self._first_path):
+            problem = f"{path} would take the copy too, and so give each record twice; write it elsewhere"
+            raise ValueError(printable(problem))
 
     def write(self, source: Joined, order: Order | None) -> str:
         """Gives the path that opens the copy."""
@@ -203,12 +211,7 @@ class Copy:
         survey.manifest.require_one_set()
         if "-" in survey.manifest.files:
             raise ValueError("a copy reads its sources twice, so standard input cannot be one")
-        if source := survey.manifest.would_find(target.first_path):
-            raise ValueError(
-                printable(
-                    f"{source} would take the copy too, and so give each record twice; write it elsewhere"
-                )
-            )
+        target.refuse_to_join(survey.manifest)
         self._chosen = exclude if hasattr(exclude, "__array__") else list(exclude)
         self._excluded = _as_sorted_ids(self._chosen)
         self._sources: list[Source] = []

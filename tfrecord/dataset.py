@@ -112,6 +112,7 @@ class Dataset:
             len(table),
             table.digest,
             table,
+            manifest=manifest,
         )
         self._adopt(Whole(opened))
 

@@ -33,7 +33,9 @@ def infer_features(
             and a TFDS folder's own specs.
     """
     storage = Storage(storage_options)
-    files = Manifest.find(paths, storage).files
+    manifest = Manifest.find(paths, storage)
+    manifest.require_all_shards()
+    files = manifest.files
     detail = Detail.CONTENTS if decode else Detail.KINDS
 
     def work(path: str, threads: int) -> tuple[FileIndex, Sample]:

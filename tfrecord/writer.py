@@ -56,6 +56,11 @@ class Writer:
         self._encoder = Encoder(features)
         self._output = ShardedOutput(paths, Storage(storage_options), codec, shard_bytes=shard_bytes)
         weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
+        if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
+            # Such a child runs no other finalizer at its end, and does not say whether it has failed.
+            from multiprocessing.util import Finalize
+
+            Finalize(None, _keep_draft_at_end, (weakref.ref(self._output),), exitpriority=0)
 
     def write(self, record: Buffer | Mapping[str, Any]) -> None:
         """Writes bytes as they are, or a dict of values as an Example. None leaves its key out."""
@@ -85,6 +90,12 @@ class Writer:
 def _find_uncaught_error() -> object:
     """The interpreter keeps the error that is ending the program, or the latest one in a notebook."""
     return getattr(sys, "last_value", None)
+
+
+def _keep_draft_at_end(reference: weakref.ref[ShardedOutput]) -> None:
+    if (output := reference()) and output.is_open and not output.is_stuck():
+        kept = f"its process has ended; its records are kept in {output.keep_draft()}"
+        warn(f"{output.name} was not written, because its Writer was never closed and {kept}")
 
 
 def _close_forgotten(output: ShardedOutput, earlier_error: object) -> None:

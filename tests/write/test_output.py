@@ -4,6 +4,7 @@ import gzip
 import itertools
 import os
 import random
+import subprocess
 import sys
 import threading
 import zlib
@@ -261,3 +262,18 @@ def test_records_are_kept_if_an_older_set_turns_out_to_have_other_shards(tmp_pat
         pass
     for path, expected in ((tmp_path, [b"old"] * 3), (raised.value.strerror.split()[-1], [b"new"] * 5)):
         assert [each[:3] for each in tfrecord.Dataset(path)] == expected
+
+
+def test_a_writer_that_a_child_process_leaves_open_names_its_records(tmp_path):
+    code = """if True:
+        import multiprocessing, tfrecord
+        def work():
+            global writer
+            writer = tfrecord.Writer("data")
+            writer.write(b"kept")
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start()
+        child.join()
+    """
+    said = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stderr
+    assert list(tfrecord.Dataset(said.partition("are kept in ")[2].splitlines()[0])) == [b"kept"]

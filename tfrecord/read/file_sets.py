@@ -22,6 +22,7 @@ from tfrecord.read.omissions import Omissions
 from tfrecord.read.table import RecordTable
 from tfrecord.schema.halves import allowing_either_half
 from tfrecord.schema.spec import Features
+from tfrecord.shards.manifest import Manifest
 from tfrecord.storage import Storage, is_url
 
 
@@ -39,6 +40,7 @@ class FileSet:
     digest: str
     _table: RecordTable | None = None
     _revision: str | None = None  # of a set that has been unpickled
+    manifest: Manifest | None = None  # how the files were found, which a pickle forgets
 
     has_rows = False  # its records are not stored, but made of pieces of others; see rows/view.py
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
-from os.path import splitext
+from os.path import islink, realpath, splitext
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfrecord.base.messages import printable, some_of
@@ -22,7 +22,7 @@ from tfrecord.base.urls import address_of, folder_of, with_address
 from tfrecord.errors import Damage, DamageError
 from tfrecord.shards.paths import Listing, as_list, escape, is_absent, list_path, look_up_each, matches
 from tfrecord.shards.side_files import name_of
-from tfrecord.storage import Storage
+from tfrecord.storage import Storage, is_url
 
 if TYPE_CHECKING:
     from tfrecord.shards.paths import Paths
@@ -350,5 +350,20 @@ def _joins_a_copy(listing: Listing, sets: list[_ShardSet]) -> str | None:
             return (
                 f"{listing.path} holds {path} and its unpacked copy, so the records would come twice. "
                 "Remove one of them, or give a glob that matches only one"
+            )
+    return _joins_a_link(listing)
+
+
+def _joins_a_link(listing: Listing) -> str | None:
+    """Two links to one file are left alone, since a cache such as Hugging Face's stores equal shards so."""
+    if is_url(listing.path):
+        return None
+    links = {path for path in listing.files if islink(path)}
+    targets = {realpath(path): path for path in listing.files if path not in links} if links else {}
+    for link in sorted(links):
+        if target := targets.get(realpath(link)):
+            return (
+                f"{listing.path} holds {target} and a link to it, {link}, so the records would come twice. "
+                "Give a glob that matches only one"
             )
     return None

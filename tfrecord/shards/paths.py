@@ -69,18 +69,17 @@ def list_path(path: str, storage: Storage) -> list[Listing]:
     """A name that exists means itself, whatever it looks like. Braces give a listing for each alternative."""
     store, address = storage.at(path), address_of(path)
     sharded, is_glob = _SHARDED.fullmatch(address), _WILDCARD.search(address) is not None
-    if not (sharded or is_glob or _BRACES.search(address)) or _exists(path, storage):
+    has_braces = _BRACES.search(address) is not None
+    if not (sharded or is_glob or has_braces) or _exists(path, storage):
         return [_list_folder(path, storage) if store.is_folder(path) else Listing(path, [path])]
-    if _BRACES.search(address):
-        return _list_alternatives(path, storage)
     if sharded:
         name, count, suffix = sharded["name"], int(sharded["count"]), sharded["suffix"]
         shards = [with_address(path, f"{name}-{number:05}-of-{count:05}{suffix}") for number in range(count)]
         if _any_exists(shards, storage):
             return [Listing(path, shards, is_counted=True)]
-        if not (is_glob and suffix):
+        if not ((is_glob and suffix) or has_braces):
             raise _not_found(f"No shard such as {shards[0]}", path)
-    return [_list_glob(path, storage)]
+    return _list_alternatives(path, storage) if has_braces else [_list_glob(path, storage)]
 
 
 def is_absent(path: str, storage: Storage) -> bool:

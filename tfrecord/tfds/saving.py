@@ -67,7 +67,8 @@ def save(
         folder: the path or URL of the new version's folder, such as `data/name/1.0.0`.
         splits: each split's name and its records, which keep their order.
         like: a TFDS folder whose features, class names and description to keep. The payloads are then copied
-            unchanged. An output that it lacks, or every one without it, is declared from its spec.
+            unchanged but for an absent text. An output that it lacks, or every one without it, is declared
+            from its spec.
     """
     views, storage = _check_splits(splits), Storage(storage_options)
     folder = as_path(folder)
