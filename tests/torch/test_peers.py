@@ -312,7 +312,10 @@ def test_two_ranks(tmp_path, subtests):
 
     assert "rank 0 has epoch=1, and rank 1 has epoch=0" in outcomes["one_rank_uses_up_an_epoch"][0]
     for errors in outcomes["own_seeds_in_loops_of_three_steps"]:
-        assert re.search(r"has seed=\d+, and rank . has seed=\d+\. Give every rank the same seed", errors[6])
+        # After three training loops. A rank that begins the evaluation first may learn of it there already.
+        assert errors[:5] == [None] * 5
+        told = errors[5] or errors[6]
+        assert re.search(r"has seed=\d+, and rank . has seed=\d+\. Give every rank the same seed", told)
     (logged,), error = outcomes["an_evaluation_on_rank_0"][0]
     assert "rank 1 has not begun" in error
     assert logged.startswith("waiting") and error in logged  # noqa: PT018
