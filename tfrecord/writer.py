@@ -55,11 +55,12 @@ class Writer:
         paths = plan_paths(path, shards, shard_bytes)
         self._encoder = Encoder(features)
         self._output = ShardedOutput(paths, Storage(storage_options), codec, shard_bytes=shard_bytes)
-        weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
+        finalizer = weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
         if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
-            # Such a child runs no other finalizer at its end, and does not say whether it has failed.
+            # Such a child may skip `atexit`, and does not say whether it has failed.
             from multiprocessing.util import Finalize
 
+            finalizer.atexit = False
             Finalize(None, _keep_draft_at_end, (weakref.ref(self._output),), exitpriority=0)
 
     def write(self, record: Buffer | Mapping[str, Any]) -> None:

@@ -246,6 +246,7 @@ def an_evaluation_on_rank_0(rank, make):
 
 
 def uses_of_the_store(_, make):
+    board().unmatched = {}  # the short loops of earlier programs, which would be looked up
     with mock.patch.object(board(), "_store", wraps=board()._store) as store:
         batches = iter(make(batch_size=1))
         steps(batches, 2), group.barrier(), steps(batches)
