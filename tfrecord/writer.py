@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 import threading
 import weakref
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from tfrecord import compat
@@ -18,7 +20,8 @@ from tfrecord.write.output import ShardedOutput, choose_codec
 from tfrecord.write.sets import plan_paths
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self
+    from functools import partial
+from typing_extensions import Buffer, Self
 
     from tfrecord.storage import Path
 
@@ -55,13 +58,13 @@ class Writer:
         paths = plan_paths(path, shards, shard_bytes)
         self._encoder = Encoder(features)
         self._output = ShardedOutput(paths, Storage(storage_options), codec, shard_bytes=shard_bytes)
-        finalizer = weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
+        weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
         if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
             # Such a child may skip `atexit`, and does not say whether it has failed.
             from multiprocessing.util import Finalize
 
-            finalizer.atexit = False
-            Finalize(None, _keep_draft_at_end, (weakref.ref(self._output),), exitpriority=0)
+            keep = partial(_keep_draft_at_end, weakref.ref(self._output))
+            Finalize(None, atexit.register(keep), exitpriority=0)
 
     def write(self, record: Buffer | Mapping[str, Any]) -> None:
         """Writes bytes as they are, or a dict of values as an Example. None leaves its key out."""
