@@ -20,8 +20,7 @@ from tfrecord.write.output import ShardedOutput, choose_codec
 from tfrecord.write.sets import plan_paths
 
 if TYPE_CHECKING:
-    from functools import partial
-from typing_extensions import Buffer, Self
+    from typing_extensions import Buffer, Self
 
     from tfrecord.storage import Path
 
