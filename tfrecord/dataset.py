@@ -141,7 +141,7 @@ class Dataset:
                 "a DataLoader would ignore this mix's weights. Use tfrecord.torch.Loader, or mix without "
                 "weights and give the DataLoader a WeightedRandomSampler"
             )
-        if _has_own_getitem(self):
+        if has_own_getitem(self):
             rows = list(self._get_each(asked := list(ids)))
         else:
             checked = as_ids(ids, len(self._view))
@@ -155,7 +155,7 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Any]:
         """What `[]` gives for each id, without the excluded and skipped ones."""
-        if _has_own_getitem(self):
+        if has_own_getitem(self):
             yield from self._get_each(range(len(self)))
             return
         row_size = sum(each.row_size or 0 for each in (self._output_types or {}).values())
@@ -409,12 +409,12 @@ def _find_losses(manifest: Manifest, table: RecordTable) -> list[Region]:
     return [Region(damage, np.zeros(0, np.int64), records) for damage, records in manifest.check(lengths)]
 
 
-def _has_own_getitem(ds: Dataset) -> bool:
+def has_own_getitem(ds: Dataset) -> bool:
     return type(ds).__getitem__ is not Dataset.__getitem__
 
 
 def _view_to_build_on(ds: Dataset) -> View:
-    if _has_own_getitem(ds):
+    if has_own_getitem(ds):
         raise TypeError(
             "a selection, a split or a mix is a plain Dataset, and would lose "
             f"{type(ds).__name__}.__getitem__. Take the part from a plain Dataset of the same files, and use "

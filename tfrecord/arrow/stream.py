@@ -15,11 +15,9 @@ from tfrecord.base.arrays import group_rows
 from tfrecord.base.machine import usable_cores
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.records import Records
-from tfrecord.read.bulk import MAX_PART_RECORDS, PART_SIZE, read_in_parts
+from tfrecord.read.bulk import MAX_CLAIMED, MAX_PART_RECORDS, PART_SIZE, read_in_parts
 from tfrecord.read.views import View
 from tfrecord.schema.spec import Features, Spec
-
-MAX_CLAIMED = 32 << 20  # the bytes that one column of a batch may inflate to
 
 
 def record_batches(view: View, columns: Iterable[str] | None = None) -> pa.RecordBatchReader:

@@ -21,7 +21,7 @@ namespace tfr {
 // How a key's values lie in a record. The first four are those of Kind.
 enum class Form : u32 { kEmpty, kStrings, kFloats, kIntegers, kSteps, kOneString };
 
-// Entry and Mark are stored in files; tfrecord/read/rows/lengths.py is their Python side.
+// Entry and Mark are stored in files; tfrecord/read/rows/measures.py is their Python side.
 struct Entry {
   u32 record;
   u32 key;  // 0, the empty name, for a record that could not be measured

@@ -222,8 +222,7 @@ def with_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterato
 
 def _groups(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[list[Step]]:
     """They start small, so that the first batch comes soon. Ids that are scattered get the largest."""
-    table = reader.table
-    record_size = int(table.data_sizes.sum()) / max(1, len(table))
+    record_size = reader.table.mean_size
     goal = size = 0.0
     taken: list[tuple[Step, Integers]] = []
 

@@ -63,7 +63,7 @@ class Submitter:
         self._ready: deque[Finished] = deque()
         self._error: Exception | None = None
         self._rest: Submission | None = None
-        self._record_size = int(reader.table.data_sizes.sum()) / max(1, len(reader.table))
+        self._record_size = reader.table.mean_size
         self._max_steps = 1  # so that the first batch comes soon
 
     def next(self) -> Finished | None:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from tfrecord.format.encoding import encode
-from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
+from tfrecord.format.framing import unframe
 
 
 @cache
@@ -63,4 +63,4 @@ def _pool() -> Any:
 
 def serialize(features: Mapping[str, Any]) -> bytes:
     """The payload of an Example with these values."""
-    return bytes(encode(1, [dict(features)]).framed)[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]
+    return unframe(bytes(encode(1, [dict(features)]).framed))

@@ -9,6 +9,10 @@ FRAMING_SIZE = 16
 MAX_PAYLOAD_SIZE = 2**31 - 1
 
 
+def unframe(record: bytes) -> bytes:
+    return record[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]
+
+
 def header_is_sound(header: bytes) -> bool:
     return len(header) >= 12 and _native.masked_crc32c(header[:8]) == int.from_bytes(header[8:12], "little")
 

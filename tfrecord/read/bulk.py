@@ -26,6 +26,7 @@ from tfrecord.schema.stand_ins import mark_stand_ins
 from tfrecord.schema.table import Oversized
 
 MAX_AT_ONCE = 64 << 20  # of records
+MAX_CLAIMED = 32 << 20  # the bytes that one output of a part may inflate to
 PART_SIZE = 8 << 20
 MAX_PART_RECORDS = 1 << 16
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -49,6 +49,12 @@ class FileSet:
         self.decoder = CpuDecoder(self.specs)  # for second reads, which judge a record by its own specs
         if self._table is not None:
             self._adopt(self._table)
+
+    @classmethod
+    def of_payloads(cls, table: RecordTable, storage: Storage) -> FileSet:
+        """Without specs, and with nothing left out."""
+        omissions = Omissions(False, 0, np.zeros(0, np.int64))
+        return cls(table.paths, None, storage, None, None, omissions, len(table), table.digest, table)
 
     @classmethod
     def restore(cls, state: Mapping[str, Any]) -> FileSet:
@@ -174,6 +180,14 @@ class FileSets:
     def numbers_of(self, addresses: Integers) -> Integers:
         return self.first_addresses.searchsorted(addresses, "right") - 1
 
+    def group(self, addresses: Integers) -> Iterator[tuple[int, Integers | slice, Integers]]:
+        """Each set's number, its rows, and their addresses in the set."""
+        if len(self.sets) == 1:
+            yield 0, slice(None), addresses
+            return
+        for number, rows in group_rows(self.numbers_of(addresses)):
+            yield number, rows, addresses[rows] - self.first_addresses[number]
+
     def set_of(self, address: int) -> tuple[FileSet, int]:
         """With the address of its first record."""
         number = int(self.numbers_of(np.array([address]))[0])
@@ -186,7 +200,7 @@ class FileSets:
         if len(self.sets) == 1:
             return self.sets[0].omissions.among(addresses)
         found = np.zeros(len(addresses), bool)
-        for number, rows in group_rows(self.numbers_of(addresses)):
+        for number, rows, own in self.group(addresses):
             if omissions := self.sets[number].omissions:
-                found[rows] = omissions.among(addresses[rows] - self.first_addresses[number])
+                found[rows] = omissions.among(own)
         return found

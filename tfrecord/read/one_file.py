@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tfrecord.errors import DamageError
 from tfrecord.index.discovery import discover_for_one_use
 from tfrecord.read.file_sets import FileSet
-from tfrecord.read.omissions import Omissions
 from tfrecord.read.table import RecordTable
 from tfrecord.read.views import Whole
 from tfrecord.scan.scanner import ScanOptions
@@ -21,9 +18,7 @@ class OneFile:
         table = RecordTable([path], [discover_for_one_use(path, storage, options)])
         self.index = table.file(0).indexed()
         self._marked = {each.record: each for each in self.index.damage if each.end > each.offset}
-        omissions = Omissions(False, 0, np.zeros(0, np.int64))
-        opened = FileSet([path], None, storage, None, None, omissions, len(table), table.digest, table)
-        self._reader = Whole(opened).reader()
+        self._reader = Whole(FileSet.of_payloads(table, storage)).reader()
 
     def payload(self, record: int) -> bytes:
         if record in self._marked:

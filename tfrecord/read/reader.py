@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord import _native
-from tfrecord.base.arrays import Integers, are_among, group_rows
+from tfrecord.base.arrays import Integers, are_among
 from tfrecord.base.buffers import Allocate, BufferPool
 from tfrecord.base.messages import place, printable
 from tfrecord.decode.decoder import Batch, Decoder
@@ -261,19 +261,12 @@ class Reader:
         opened.omissions.record_damage([region._replace(ids=region.ids - first)])
 
     def _watch_keys(self, records: Records) -> None:
-        files, addresses = self._files, self._addresses(records.ids)
-        if len(files.sets) == 1:
-            self._watch_set(0, records, slice(None), addresses)
-            return
-        for number, rows in group_rows(files.numbers_of(addresses)):
+        for number, rows, addresses in self._files.group(self._addresses(records.ids)):
             if number in self._watched:
-                self._watch_set(number, records, rows, addresses[rows] - files.first_addresses[number])
-
-    def _watch_set(self, number: int, records: Records, rows: Integers | slice, addresses: Integers) -> None:
-        watch = self._files.sets[number].key_watch
-        watch.look(records, rows, addresses, partial(self._gather_in_set, number))
-        if watch.is_done:
-            self._watched.discard(number)
+                watch = self._files.sets[number].key_watch
+                watch.look(records, rows, addresses, partial(self._gather_in_set, number))
+                if watch.is_done:
+                    self._watched.discard(number)
 
     def _gather_in_set(self, number: int, addresses: Integers) -> Records:
         return self.gatherer.gather(addresses + self._files.first_addresses[number])

@@ -147,6 +147,11 @@ class RecordTable:
     def __len__(self) -> int:
         return int(self.first_ids[-1])
 
+    @property
+    def mean_size(self) -> float:
+        """Of a framed record."""
+        return int(self.data_sizes.sum()) / max(1, len(self))
+
     @cached_property
     def digest(self) -> str:
         """Tells data sets apart. It ignores their names, their indexes and damage inside payloads."""

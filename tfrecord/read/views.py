@@ -97,7 +97,7 @@ class View(ABC):
     @property
     def mean_size(self) -> float:
         """Of a framed record in the files."""
-        return int(self.table().data_sizes.sum()) / max(1, len(self.table()))
+        return self.table().mean_size
 
     def specs(self, names: Iterable[str] | None = None) -> Features | None:
         """What a decoder compiles for these outputs, or for all. In a mix, sources may differ in that."""

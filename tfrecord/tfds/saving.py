@@ -23,8 +23,8 @@ from tfrecord.base.messages import printable
 from tfrecord.base.urls import as_path, folder_of
 from tfrecord.dataset import Dataset
 from tfrecord.decode.cpu import CpuDecoder
-from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
-from tfrecord.read.bulk import read_in_parts
+from tfrecord.format.framing import FRAMING_SIZE, unframe
+from tfrecord.read.bulk import MAX_CLAIMED, read_in_parts
 from tfrecord.read.views import View
 from tfrecord.schema.numbers import Length
 from tfrecord.schema.rows import Mask, Payload
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from tfrecord.storage.output import Output
 
 SHARD_SIZE = 256 << 20
-MAX_CLAIMED = 32 << 20  # the bytes that one output of a batch may inflate to
 
 _PAYLOAD = "\0payload"  # an output's name that no feature has
 _COUNT = "\0count/"  # the start of such names
@@ -157,7 +156,7 @@ class Contents:
                 if kept is not None:  # with nothing to add, `framed` has no records
                     payloads = batch[_PAYLOAD].tolist()
                     for row, patch in enumerate(_native.deal(framed, len(ids))[1]):
-                        payloads[row] = apply_changes(payloads[row], set(), _unframe(patch))
+                        payloads[row] = apply_changes(payloads[row], set(), unframe(patch))
                     self._fill_texts(batch, payloads)
                     framed = _native.frame(payloads)
                 yield framed, ids
@@ -175,7 +174,7 @@ class Contents:
             lacking = np.flatnonzero(batch[_COUNT + name] == 0).tolist()
             if len(lacking) < len(payloads):
                 self._unseen_texts.discard(name)
-            patch = _unframe(bytes(Encoder(None).record({name: ""}))) if lacking else b""
+            patch = unframe(bytes(Encoder(None).record({name: ""}))) if lacking else b""
             for row in lacking:
                 payloads[row] = apply_changes(payloads[row], set(), patch)
 
@@ -220,10 +219,6 @@ def _is_understood(leaf: Leaf) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _unframe(record: bytes) -> bytes:
-    return record[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]
 
 
 def _check_splits(splits: Mapping[str, Dataset]) -> dict[str, View]:

@@ -13,7 +13,7 @@ from tfrecord import _native
 from tfrecord.base.messages import require
 from tfrecord.decode.explain import nearest_key
 from tfrecord.format.encoding import KINDS, Encoded, FeatureColumn, Trait, encode, refusal
-from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
+from tfrecord.format.framing import unframe
 from tfrecord.schema.batches import Sparse
 from tfrecord.schema.ragged import Ragged
 from tfrecord.schema.rows import Payload
@@ -292,7 +292,7 @@ class _ByEdit(_BySpec):
             raise refusal(self._unknown(name), name, row)
         stored, removed = self._editor.find_changes(outputs, held, row)
         framed, traits = encode(1, [stored.context], [stored.feature_lists], (), known, row)
-        if (patch := bytes(framed)[HEADER_SIZE : HEADER_SIZE - FRAMING_SIZE]) or removed:
+        if (patch := unframe(bytes(framed))) or removed:
             try:
                 payload = apply_changes(payload, removed, patch)
             except ValueError as error:

@@ -13,6 +13,7 @@ from tfrecord.base.arguments import at_least
 from tfrecord.base.arrays import Integers
 from tfrecord.base.messages import printable
 from tfrecord.base.urls import add_suffix, folder_of, with_address
+from tfrecord.shards.paths import MAX_SHARDS
 from tfrecord.storage import Storage
 from tfrecord.storage.output import Output, lost_to_rival
 from tfrecord.storage.scratch import Scratch
@@ -20,7 +21,6 @@ from tfrecord.storage.scratch import Scratch
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-MAX_SHARDS = 9_999_999  # as many as `name@N` reads
 
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)", re.DOTALL)
 

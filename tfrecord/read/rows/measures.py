@@ -30,7 +30,6 @@ from tfrecord.index.entry import FileIndex
 from tfrecord.order.order import digest_of
 from tfrecord.read.bulk import parts_of
 from tfrecord.read.file_sets import FileSet
-from tfrecord.read.omissions import Omissions
 from tfrecord.read.reader import Reader
 from tfrecord.read.table import RecordTable
 from tfrecord.read.views import Whole
@@ -138,9 +137,7 @@ def measure_indexed(
     (name,) = name_contents(table)
     if name in known:
         return {name: b""}
-    omissions = Omissions(False, 0, np.zeros(0, np.int64))
-    opened = FileSet(table.paths, None, storage, None, None, omissions, len(table), table.digest, table)
-    with closing(Whole(opened).reader(threads=threads)) as reader:
+    with closing(Whole(FileSet.of_payloads(table, storage)).reader(threads=threads)) as reader:
         return {name: measure_file(reader, 0, {}, on_progress).encode()}
 
 

@@ -67,8 +67,9 @@ def check_windows(features: Features, size: Any, stride: SupportsIndex, pad: Pad
             "windows needs an output whose first axis is open, such as a VarLen or a List(Bytes())"
         )
     sizes = dict(size) if isinstance(size, Mapping) else dict.fromkeys(are_open, size)
-    if unknown := [name for name in sizes if name not in are_open] or not sizes:
-        named = f"names {unknown[0]!r}" if isinstance(unknown, list) else "is empty"
+    unknown = [name for name in sizes if name not in are_open]
+    if unknown or not sizes:
+        named = f"names {unknown[0]!r}" if unknown else "is empty"
         raise ValueError(f"size {named}, but the outputs whose first axis is open are {are_open}")
     sizes = {name: at_least(1, "size", each) for name, each in sizes.items()}
     return Recipe("windows", sizes, {}, min(at_least(1, "stride", stride), MAX_STRIDE), pad)

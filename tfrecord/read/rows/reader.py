@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from typing import cast
 
 import numpy as np
 
 from tfrecord import _native
-from tfrecord.base.arrays import Integers, are_among, group_rows, offsets_of
+from tfrecord.base.arrays import Integers, are_among, offsets_of
 from tfrecord.base.buffers import Allocate, BufferPool, fresh
 from tfrecord.format.records import Bypass, Records
 from tfrecord.read.file_sets import FileSets
@@ -37,7 +37,7 @@ class RowGatherer(Gatherer):
     def find_stored(self, addresses: Integers) -> Integers:
         """The address of each row's first record, in the table of the stored ones."""
         stored = np.empty(len(addresses), np.int64)
-        for number, rows, own in self._group(addresses):
+        for number, rows, own in self._files.group(addresses):
             if isinstance(opened := self._files.sets[number], RowSet):
                 own = opened.source.addresses(opened.find_first_records(own))
             stored[rows] = own + self._table.first_ids[self._first_files[number]]
@@ -76,18 +76,10 @@ class RowGatherer(Gatherer):
                 sizes[rows], status[rows] = read.sizes, read.status
         return Records(buffer, starts, sizes, status, addresses, np.ones(len(addresses), bool))
 
-    def _group(self, addresses: Integers) -> Iterator[tuple[int, Rows, Integers]]:
-        """Each set's number, its rows, and their addresses in the set."""
-        if len(self._files.sets) == 1:
-            yield 0, slice(None), addresses
-            return
-        for number, rows in group_rows(self._files.numbers_of(addresses)):
-            yield number, rows, addresses[rows] - self._files.first_addresses[number]
-
     def _plan(self, addresses: Integers) -> tuple[Integers, list[tuple[int, Rows, _native.Bundler | None]]]:
         """The room that each row takes, and the work for each set."""
         sizes, plans = np.empty(len(addresses), np.int64), []
-        for number, rows, own in self._group(addresses):
+        for number, rows, own in self._files.group(addresses):
             opened = self._files.sets[number]
             if bundler := opened.plan_bundles(own) if isinstance(opened, RowSet) else None:
                 sizes[rows] = bundler.sizes().view(np.int64)

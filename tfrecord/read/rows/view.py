@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfrecord import _native
-from tfrecord.base.arrays import Integers, are_among, distinct, group_rows, offsets_of
+from tfrecord.base.arrays import Integers, are_among, distinct, offsets_of
 from tfrecord.base.messages import printable
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.errors import Damage, TFRecordError
@@ -165,8 +165,8 @@ def split_rows(view: View, split_records: Callable[[View], list[View]]) -> list[
         )
     joined, addresses = Mix(sources), view.addresses(np.arange(len(view)))
     first_ids, ids = offsets_of(np.array(list(map(len, sources)))), np.empty_like(addresses)
-    for number, at in group_rows(view.files.numbers_of(addresses)):
-        opened, own = view.files.sets[number], addresses[at] - view.files.first_addresses[number]
+    for number, at, own in view.files.group(addresses):
+        opened = view.files.sets[number]
         ids[at] = first_ids[number] + (opened.find_first_records(own) if isinstance(opened, RowSet) else own)
     owners = joined.addresses(ids)
     records = Selection(joined.whole(), ListedPicks(distinct(owners)))
