@@ -102,6 +102,20 @@ def test_a_fault_is_named_everywhere_and_nothing_is_written(cli, fault, form):
     assert os.listdir() == ["d"]
 
 
+@pytest.mark.parametrize("empty", [0, 1, 3])
+def test_an_empty_shard_is_lost_beside_full_ones_but_not_in_a_small_set(cli, empty, recwarn):
+    os.truncate(SHARDS[empty], 0)
+    assert len(tfrecord.Dataset("d")) == tfrecord.validate("d").records == 15
+    files.write(SHARDS[2], wire.numbered(50))
+    for name in ("Dataset", "build_index", "copy"):
+        with pytest.raises(tfrecord.DamageError, match=f"{SHARDS[empty]}.* it is empty"):
+            CALLS[name](["d"])
+    for command in COMMANDS:
+        ran = cli(*command, "d")
+        assert (ran.status, "it is empty" in ran.out + ran.err) == (1, True), command
+    assert len(tfrecord.Dataset([each for each in SHARDS if each != SHARDS[empty]])) == 60
+
+
 @pytest.mark.parametrize("paths", [SHARDS[:1], SHARDS[:2], ["d/*-0000[013]-of-*"], ["d/*-0000{0,1,3}-of-*"]])
 def test_a_choice_of_shards_opens(paths):
     os.remove(SHARDS[2])

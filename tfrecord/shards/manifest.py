@@ -21,7 +21,7 @@ from tfrecord.base.messages import printable, some_of
 from tfrecord.base.urls import address_of, folder_of, with_address
 from tfrecord.errors import Damage, DamageError
 from tfrecord.shards.paths import Listing, as_list, escape, is_absent, list_path, look_up_each, matches
-from tfrecord.shards.side_files import name_of
+from tfrecord.shards.side_files import OWN_SUFFIXES, name_of
 from tfrecord.storage import Storage, is_url
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MAX_MISSING = 100_000  # that are named, of one set of shards
 MAX_ABSENT_TRIED = 1_000_000  # against a glob, since one file's name can claim ten million shards
+MIN_FULL_SHARD = 50  # records; no way of dealing leaves a shard empty beside one that has so many
 
 _SHARD = re.compile(
     r"(?P<name>.*)-(?P<number>\d+)-of-(?P<count>\d{1,7})(?!\d)(?P<tag>[^/.]*)(?P<extension>[^/]*)", re.DOTALL
@@ -37,6 +38,8 @@ _SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(ing)?)|(?P<test>test(ing)?)|(?P<other>val(id(ation)?)?|dev|eval))(?![a-z])",
     re.IGNORECASE,
 )
+
+SetName = tuple[str, ...]  # what the shards of one set have in common
 
 
 class Entry(NamedTuple):
@@ -60,6 +63,10 @@ class Manifest:
     excess: list[str] = field(default_factory=list)  # the reasons why these files are not one data set
     absent_splits: list[str] = field(default_factory=list)  # shards of the splits that nobody has fetched
     listings: list[Listing] = field(default_factory=list)
+    _empty: dict[SetName, list[str]] = field(
+        default_factory=dict
+    )  # shards that `check_length` has yet to judge
+    _fullest: dict[SetName, int] = field(default_factory=dict)  # the most records that it has seen in a shard
 
     @classmethod
     def find(cls, paths: Paths | Manifest, storage: Storage, *, keep_errors: bool = False) -> Manifest:
@@ -102,8 +109,8 @@ class Manifest:
 
     @property
     def left_out(self) -> list[str]:
-        """What the folders and globs hold that is not data."""
-        return [path for listing in self.listings for path in listing.left_out]
+        """What the folders and globs hold that is neither data nor an index of ours."""
+        return [path for each in self.listings for path in each.left_out if not path.endswith(OWN_SUFFIXES)]
 
     def require_one_set(self) -> None:
         """For whatever joins the files. The commands that report on each file take all splits."""
@@ -149,7 +156,9 @@ class Manifest:
 
     def check_length(self, path: str, records: int) -> Damage | None:
         """A shard that was cut between records looks sound, except beside its declared length."""
-        if self.declared.get(path, records) == records:
+        if path not in self.declared:
+            return self._check_for_empty_shard(path, records)
+        if self.declared[path] == records:
             return None
         message = (
             f"it holds {records} records, and dataset_info.json says {self.declared[path]}. Fetch it again"
@@ -163,9 +172,9 @@ class Manifest:
         losses = [
             Loss(describe_missing(path), self.declared.get(path, max(1, mean))) for path in self._missing()
         ]
-        for path, records in known.items():
+        for path, records in sorted(known.items(), key=lambda each: not each[1]):  # the empty ones last
             if damage := self.check_length(path, records):
-                losses.append(Loss(damage, abs(self.declared[path] - records)))
+                losses.append(Loss(damage, abs(self.declared.get(path, mean) - records)))
         return losses
 
     @cached_property
@@ -178,6 +187,22 @@ class Manifest:
 
     def _missing(self) -> list[str]:
         return [each.path for each in self.entries if each.is_missing]
+
+    def _check_for_empty_shard(self, path: str, records: int) -> Damage | None:
+        """A failed download leaves one. If it comes before the full ones, it is found along with those."""
+        if "-of-" not in path or not (shard := _SHARD.fullmatch(address_of(path))):
+            return None
+        name = _name_set(shard)
+        self._fullest[name] = fullest = max(records, self._fullest.get(name, 0))
+        if not records:
+            self._empty.setdefault(name, []).append(path)
+        if fullest < MIN_FULL_SHARD or not self._empty.get(name):
+            return None
+        message = (
+            f"it is empty, and another shard of its set holds {fullest:,} records. Fetch it again; or, if it "
+            "was written so, give a list of the other shards"
+        )
+        return Damage(self._empty[name].pop(), "missing", 0, 0, 0, message)
 
     def _add(self, listing: Listing) -> None:
         missing: set[str] = set()
@@ -291,13 +316,15 @@ class _ShardSet:
             )
 
 
+def _name_set(shard: re.Match[str]) -> SetName:
+    return shard.group("name", "count", "extension")
+
+
 def _shard_sets(files: Iterable[str]) -> list[_ShardSet]:
-    sets: dict[tuple[str, str, str], _ShardSet] = {}
+    sets: dict[SetName, _ShardSet] = {}
     for path in files:
         if "-of-" in path and (shard := _SHARD.fullmatch(address_of(path))):
-            known = sets.setdefault(
-                (shard["name"], shard["count"], shard["extension"]), _ShardSet(path, shard)
-            )
+            known = sets.setdefault(_name_set(shard), _ShardSet(path, shard))
             known.numbers.add(int(shard["number"]))
             known.has_hashes |= shard["tag"] != known.first["tag"]
             if len(shard["number"]) < len(known.first["number"]):
@@ -310,7 +337,7 @@ def _joins_versions(sets: list[_ShardSet]) -> str | None:
     for shards in sets:
         other = by_name.setdefault(shards.first["name"], shards)
         if other.first["count"] != shards.first["count"]:
-            name, count, extension = shards.first.group("name", "count", "extension")
+            name, count, extension = _name_set(shards.first)
             one = shlex.quote(f"{name}@{int(count)}{extension}")
             return (
                 f"{other.path} and {shards.path} are shards of two sets with one name, which usually hold "

@@ -14,11 +14,11 @@ from tfrecord.base.urls import address_of
 from tfrecord.format.framing import HEADER_SIZE, header_is_sound
 from tfrecord.storage import Storage
 
-INDEX_SUFFIXES = (".tfidx", ".idx")
+OWN_SUFFIXES = (".tfidx", ".idx", ".tflen")
 
 _HEAD_SIZE = 4 << 10  # room for a gzip header with a long name, and for the first block's tables
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_SIDE_SUFFIXES = (*INDEX_SUFFIXES, ".tflen", ".json", ".txt", ".md", ".crc", "_$folder$")
+_SIDE_SUFFIXES = (*OWN_SUFFIXES, ".json", ".txt", ".md", ".crc", "_$folder$")
 _SIDE_NAME = re.compile(
     r"\..*|_SUCCESS|_FAILURE|_(started|committed)_(vacuum)?\d+|_(common_)?metadata"
     r"|LICEN[CS]E|COPYING|NOTICE|README|CITATION|(MD5|SHA\d+)SUMS",
