@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tfrecord.base.messages import printable, some_of
+from tfrecord.base.messages import printable, some_of, warn
 from tfrecord.errors import Damage, DamageError
 from tfrecord.index.entry import FileIndex
-from tfrecord.inspection.sample import Sample, sample_file
+from tfrecord.inspection.sample import Sample, sample_file, sample_other_keys
 from tfrecord.inspection.seen import Detail
 from tfrecord.inspection.suggestions import Style, suggest
 from tfrecord.scan.scanner import ScanOptions
@@ -20,13 +20,16 @@ from tfrecord.tfds.recognition import tfds_folder_of
 if TYPE_CHECKING:
     from tfrecord.shards.paths import Paths
 
+MIN_SLOW_BYTES = 8 << 30
+
 
 def infer_features(
     paths: Paths, *, decode: bool = False, storage_options: StorageOptions | None = None
 ) -> dict[str, Spec]:
-    """Specs for the keys in a sample of every file. They may raise on another record, but cut no value short.
+    """A spec for each stored key. It may raise on an unusual record, but cuts no value short.
 
-    A key that is stored in several kinds is a `ValueError`, since no spec reads it.
+    All records are read once for their keys, and a sample decides the specs. `inspect(paths).features` reads
+    only the sample. A key that has several kinds there is a `ValueError`, since no spec reads it.
 
     Args:
         decode: suggest the most useful specs, as `tfrecord inspect` does: text as `Text`, tensors as arrays,
@@ -41,12 +44,18 @@ def infer_features(
     def work(path: str, threads: int) -> tuple[FileIndex, Sample]:
         return sample_file(path, len(files), storage, ScanOptions(threads=threads), detail)
 
-    whole, damage = Sample(detail), list[Damage]()
+    whole, damage, size = Sample(detail), list[Damage](), 0
     for index, sample in for_each_file(work, files):
         whole.merge(sample)
         damage += [*index.damage[:1], *sample.damage[:1]]
+        size += index.data_size
     if damage and not whole.payloads:
         raise DamageError(damage[0])
+    if 0 < whole.examples < whole.population:
+        if size > MIN_SLOW_BYTES:
+            warn(f"reading {size >> 30:,} GiB for every key; tfrecord.inspect(paths).features takes a sample")
+        for sample in list(for_each_file(lambda path, _: sample_other_keys(path, storage, whole), files)):
+            whole.merge(sample)
     folder = tfds_folder_of(files, storage) if decode else None
     suggestions = suggest(
         whole, Style.DECODED if decode else Style.PLAIN, folder.specs(whole) if folder else None

@@ -177,3 +177,16 @@ def test_what_a_tfds_folder_does_not_declare_comes_from_the_records(tmp_path):
     assert tfrecord.infer_features(folder, decode=True) == {**own, "added": Text("")}
     (folder / "features.json").unlink()
     assert tfrecord.infer_features(folder, decode=True)["label"] == VarLen("int64")
+
+
+@pytest.mark.parametrize("name", ["data", "data.gz"])
+def test_a_key_that_one_record_of_many_has_gets_a_spec(tmp_path, name):
+    with tfrecord.Writer(tmp_path / name) as writer:
+        writer.write_batch({"n": np.arange(100_000)})
+        writer.write({"n": 0, "rare": "text"})
+        writer.write(example({"n": integers(1)}) + feature_lists(steps=[floats(1.5)]))
+        writer.write_batch({"n": np.arange(777)})
+    specs = tfrecord.infer_features(tmp_path / name, decode=True)
+    assert specs == {"n": Fixed("int64"), "rare": Text(""), "steps": Sequence(Fixed("float32"))}
+    ds = tfrecord.Dataset(tmp_path / name, specs)
+    assert (ds[100_000]["rare"], ds[100_001]["steps"].tolist()) == ("text", [1.5])

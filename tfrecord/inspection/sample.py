@@ -16,7 +16,7 @@ from tfrecord.base.arrays import offsets_of
 from tfrecord.base.buffers import Buffer
 from tfrecord.decode.survey import StoredKey, survey
 from tfrecord.errors import Damage, DamageError, TFRecordError
-from tfrecord.format.framing import FRAMING_SIZE
+from tfrecord.format.framing import FRAMING_SIZE, unframe
 from tfrecord.index.entry import FileIndex
 from tfrecord.inspection.payloads import opens_event_file, parse
 from tfrecord.inspection.pictures import Pictures
@@ -24,6 +24,7 @@ from tfrecord.inspection.seen import Detail, Origin, Seen
 from tfrecord.inspection.shape_keys import ItemSizes, ShapeKeys, element_counts
 from tfrecord.inspection.statistics import Numbers
 from tfrecord.read.one_file import OneFile
+from tfrecord.scan.forward import Chunk, read_forward
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.schema.ragged import Strings
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
@@ -184,3 +185,21 @@ def sample_file(
                 sample.add(part)
                 part, size = {}, 0
     return index, sample
+
+
+def sample_other_keys(path: str, storage: Storage, known: Sample) -> Sample:
+    """Reads a whole file, and takes the first record of each key that the known sample lacks."""
+    sample = Sample(known.detail)
+    keys = {section: set(half.keys) for section, half in known.halves.items()}
+    with storage.open(path) as file:
+        for chunk in (each for each in read_forward(file) if isinstance(each, Chunk)):
+            framed = np.asarray(chunk.data), chunk.bounds[:-1], np.diff(chunk.bounds)
+            rows = set[int]()
+            for section, seen in keys.items():
+                new = {key: each for key, each in survey(*framed, section).items() if key not in seen}
+                rows.update(each.first_row for each in new.values() if each.kinds)
+                seen.update(key for key, each in new.items() if each.kinds)
+            parts = {Origin(path, chunk.first + row): chunk.part(row, row + 1) for row in sorted(rows)}
+            if parts:
+                sample.add({origin: unframe(bytes(part.data)) for origin, part in parts.items()})
+    return sample
