@@ -102,18 +102,24 @@ def test_a_dropped_writer_leaves_its_name_to_a_later_one(path):
     assert list(tfrecord.Dataset(path)) == [b"second try"]
 
 
-@pytest.mark.parametrize("ending", ["", "1 / 0"])
+@pytest.mark.parametrize(
+    "ending", ["", "sys.exit()", "sys.exit(0)", "1 / 0", "sys.exit(1)", "sys.exit(main())"]
+)
 def test_a_writer_that_is_open_at_exit(path, ending):
     code = f"""if True:
         import numpy, sys, tfrecord
         with tfrecord.Writer(sys.argv[1] + "-closed") as closed:
             numpy.keep = lambda: closed  # so that it outlives this package's modules
+        def main():
+            local = globals().pop("writer")
+            raise SystemExit(2)
         writer = tfrecord.Writer(sys.argv[1])
         writer.write(b"record")
         {ending}
     """
     ran = spawned(path, command=[sys.executable, "-c", code])
-    if ending:
+    assert bool(ran.status) == (ending not in ("", "sys.exit()", "sys.exit(0)"))
+    if ran.status:
         assert (path.exists(), kept_draft(ran.err)) == (False, [b"record"])
     else:
         assert (ran, list(tfrecord.Dataset(path))) == ((0, "", ""), [b"record"])

@@ -17,6 +17,7 @@ from tfrecord.schema.spec import Features
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.write.encoder import Encoder
 from tfrecord.write.output import ShardedOutput, choose_codec
+from tfrecord.write.program import Program
 from tfrecord.write.sets import plan_paths
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Writer:
         paths = plan_paths(path, shards, shard_bytes)
         self._encoder = Encoder(features)
         self._output = ShardedOutput(paths, Storage(storage_options), codec, shard_bytes=shard_bytes)
-        weakref.finalize(self, _close_forgotten, self._output, _find_uncaught_error())
+        weakref.finalize(self, _close_forgotten, self._output, Program())
         if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
             # Such a child may skip `atexit`, and does not say whether it has failed.
             from multiprocessing.util import Finalize
@@ -90,25 +91,20 @@ class Writer:
             self._output.discard()
 
 
-def _find_uncaught_error() -> object:
-    """The interpreter keeps the error that is ending the program, or the latest one in a notebook."""
-    return getattr(sys, "last_value", None)
-
-
 def _keep_draft_at_end(reference: weakref.ref[ShardedOutput]) -> None:
     if (output := reference()) and output.is_open and not output.is_stuck():
         kept = f"its process has ended; its records are kept in {output.keep_draft()}"
         warn(f"{output.name} was not written, because its Writer was never closed and {kept}")
 
 
-def _close_forgotten(output: ShardedOutput, earlier_error: object) -> None:
+def _close_forgotten(output: ShardedOutput, program: Program) -> None:
     """Closes a writer that was dropped, or is open at exit. What may be only a part replaces nothing."""
     if not output.is_open:
         return
     if threading.current_thread().name.startswith("tfrecord"):  # the collector may run on the event loop
-        threading.Thread(target=_close_forgotten, args=(output, earlier_error), daemon=False).start()
+        threading.Thread(target=_close_forgotten, args=(output, program), daemon=False).start()
         return
-    has_failed = _find_uncaught_error() is not earlier_error
+    has_failed = program.has_failed()
     try:
         if output.is_stuck():
             output.discard()
@@ -116,7 +112,7 @@ def _close_forgotten(output: ShardedOutput, earlier_error: object) -> None:
         elif not output.is_open:  # another thread was closing it
             return
         elif has_failed or output.would_displace:
-            reason = "an exception came first" if has_failed else "the name has other data"
+            reason = "an exception or sys.exit came first" if has_failed else "the name has other data"
             outcome = f"{reason}; its records are kept in {output.keep_draft()}"
         else:
             output.commit()
