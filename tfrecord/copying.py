@@ -35,10 +35,11 @@ from tfrecord.survey import Outcome, Report, Survey, is_record, join_reports, re
 from tfrecord.write.output import ShardedOutput, choose_codec
 from tfrecord.write.sets import CutByCount, CutBySize, find_shards, plan_paths, refuse_older_set, shard_paths
 from tfrecord.write.shuffle import Order, RandomOrder, arrange
-from tfrecord.write.spread import Joined, Spread
+from tfrecord.write.spread import Concatenation, Spread
 
 if TYPE_CHECKING:
     from tfrecord.dataset import Dataset
+    from tfrecord.read.views import View
     from tfrecord.shards.paths import Paths
     from tfrecord.storage import Path
 
@@ -73,14 +74,14 @@ def copy(
         scheduler: the address of a Dask scheduler, whose workers then do the work. The result is the same.
         storage_options: passed to fsspec for URLs. A `Dataset` is read with its own.
     """
-    from tfrecord.dataset import Dataset  # late, since the command has no use for it
+    from tfrecord.dataset import Dataset, find_view  # late, since the command has no use for it
 
     skip, seed = skips(on_damage), at_least(0, "seed", seed)
     if seed and not shuffle:
         raise ValueError("seed is that of a shuffle, so add shuffle=True")
     target = Target(as_path(to), Storage(storage_options), shards, shard_bytes, compression, scheduler)
     if isinstance(source, Dataset):
-        return _copy_dataset(source, target, seed if shuffle else None, exclude, skip)
+        return _copy_view(find_view(source, "a copy"), target, seed if shuffle else None, exclude, skip)
     plan = Copy(Survey(source, storage_options, scheduler=scheduler), target, exclude)
     faults = []
     for outcome in plan.scan():
@@ -93,12 +94,11 @@ def copy(
     return replace(join_reports([name], faults), records=plan.records, compression=target.codec)
 
 
-def _copy_dataset(
-    ds: Dataset, target: Target, seed: int | None, exclude: Iterable[SupportsIndex], skip: bool
+def _copy_view(
+    view: View, target: Target, seed: int | None, exclude: Iterable[SupportsIndex], skip: bool
 ) -> Report:
     from tfrecord.write.selection import Selected
 
-    view = ds.__tfrecord__()
     if view.has_weights:
         raise ValueError("a copy has each record once, and would lose this mix's weights; mix without them")
     if view.files.has_rows:
@@ -110,7 +110,7 @@ def _copy_dataset(
         target.refuse_to_join(manifest)
     selected = Selected(view, as_chosen("exclude", exclude, len(view)), skip)
     selected.check(target.scheduler)
-    source = Joined(selected.runs)
+    source = Concatenation(selected.runs)
     name = target.write(source, selected.order if seed is None else RandomOrder(seed))
     return report_damage(name, source.records, target.codec, selected.damage)
 
@@ -139,7 +139,7 @@ class Target:
             problem = f"{path} would take the copy too, and so give each record twice; write it elsewhere"
             raise ValueError(printable(problem))
 
-    def write(self, source: Joined, order: Order | None) -> str:
+    def write(self, source: Concatenation, order: Order | None) -> str:
         """Gives the path that opens the copy."""
         cutter = (
             CutBySize(self._shard_bytes)
@@ -155,7 +155,7 @@ class Target:
             self._write_on_cluster(source, order, cutter, self.scheduler)
         return self._name_set(cutter.shards)
 
-    def _write_here(self, source: Joined, order: Order | None, cutter: CutByCount | CutBySize) -> None:
+    def _write_here(self, source: Concatenation, order: Order | None, cutter: CutByCount | CutBySize) -> None:
         chunks, size = source.read(), source.max_size
         if order:
             chunks = arrange(_show_progress(chunks, "reading", size), source.records, size, order, self._name)
@@ -168,7 +168,7 @@ class Target:
                         output.write_to(shard, piece)
 
     def _write_on_cluster(
-        self, source: Joined, order: Order | None, cutter: CutByCount | CutBySize, scheduler: str
+        self, source: Concatenation, order: Order | None, cutter: CutByCount | CutBySize, scheduler: str
     ) -> None:
         scratch = Scratch(self._storage, self._name)
         try:
@@ -214,7 +214,7 @@ class Copy:
         target.refuse_to_join(survey.manifest)
         self._chosen = exclude if hasattr(exclude, "__array__") else list(exclude)
         self._excluded = _as_sorted_ids(self._chosen)
-        self._sources: list[Source] = []
+        self._sources: list[SourceFile] = []
 
     @property
     def records(self) -> int:
@@ -241,7 +241,7 @@ class Copy:
     def write(self, seed: int | None = None) -> str:
         """With a seed, in a random order. Gives the path that opens the copy."""
         self._check_excluded()
-        return self._target.write(Joined(self._sources), None if seed is None else RandomOrder(seed))
+        return self._target.write(Concatenation(self._sources), None if seed is None else RandomOrder(seed))
 
     def _check_excluded(self) -> None:
         length, has_ids = self._survey.next_id, len(self._excluded) > 0
@@ -260,7 +260,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     path: str
     storage: Storage
     stamp: object
@@ -308,7 +308,7 @@ class ScanSource(Job[Outcome]):
             stamp, scan = file.portable_stamp, scan_file(file, options)
         no_offsets: Any = b""  # a memoryview would not pickle
         scan = replace(scan, boundaries=no_offsets, crcs=no_offsets)
-        return Outcome(report_scan(path, scan), product=Source(path, self.storage, stamp, scan))
+        return Outcome(report_scan(path, scan), product=SourceFile(path, self.storage, stamp, scan))
 
 
 def _as_sorted_ids(exclude: Iterable[SupportsIndex]) -> Integers:

@@ -207,10 +207,11 @@ class Dataset:
         `columns` names the only ones to decode. An absent feature that has no default is null. Every
         selection has its `Dataset`'s schema, which carries the specs, and a `Writer` follows them.
         """
+        view = find_view(self, "to_arrow")
         require("pyarrow", "arrow", "Dataset.to_arrow")
         from tfrecord.arrow.stream import record_batches
 
-        return record_batches(self._view, columns)
+        return record_batches(view, columns)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
@@ -220,7 +221,7 @@ class Dataset:
 
         `ids` may repeat, or be a mask with a bool for each record, in which a masked value counts as False.
         """
-        view = _view_to_build_on(self)
+        view = find_view(self)
         picks: Picks
         if isinstance(ids, range) and (
             not ids or 0 <= min(ids[0], ids[-1]) <= max(ids[0], ids[-1]) < len(view)
@@ -242,7 +243,7 @@ class Dataset:
         """
         if not isinstance(seed, SupportsIndex):
             raise TypeError(f"seed must be an integer, the same on every rank, not {seed!r}")
-        view, exact, seed = _view_to_build_on(self), as_shares("shares", shares), operator.index(seed)
+        view, exact, seed = find_view(self), as_shares("shares", shares), operator.index(seed)
         if view.has_weights:
             raise ValueError(
                 "a weighted mix cannot be split, since an evaluation would repeat some records and miss "
@@ -290,7 +291,7 @@ class Dataset:
         from tfrecord.read.rows.view import make_rows
 
         check = partial(check_packing, length=length, whole=whole, fill=fill)
-        return Dataset.__of_view__(make_rows(_view_to_build_on(self), "pack", check))
+        return Dataset.__of_view__(make_rows(find_view(self, "pack"), "pack", check))
 
     def windows(
         self, size: int | Mapping[str, int], *, stride: int = 1, pad: Literal["zeros", "edge"] | None = None
@@ -311,7 +312,7 @@ class Dataset:
         from tfrecord.read.rows.view import make_rows
 
         check = partial(check_windows, size=size, stride=stride, pad=pad)
-        return Dataset.__of_view__(make_rows(_view_to_build_on(self), "windows", check))
+        return Dataset.__of_view__(make_rows(find_view(self, "windows"), "windows", check))
 
     @property
     def features(self) -> dict[str, Spec] | None:
@@ -380,7 +381,7 @@ def mix(
     listed = [sources] if isinstance(sources, Dataset) else list(sources)
     if isinstance(sources, Dataset) or not listed or not all(isinstance(each, Dataset) for each in listed):
         raise TypeError("mix takes a list of one or more Datasets")
-    views = list(map(_view_to_build_on, listed))
+    views = list(map(find_view, listed))
     for number, view in enumerate(views):
         _check_same_outputs(views[0].features, view.features, number)
     if weights is None:
@@ -413,12 +414,13 @@ def has_own_getitem(ds: Dataset) -> bool:
     return type(ds).__getitem__ is not Dataset.__getitem__
 
 
-def _view_to_build_on(ds: Dataset) -> View:
+def find_view(ds: Dataset, user: str = "a selection, a split or a mix") -> View:
+    """For whatever reads the stored records, and so would pass over a subclass's `__getitem__`."""
     if has_own_getitem(ds):
         raise TypeError(
-            "a selection, a split or a mix is a plain Dataset, and would lose "
-            f"{type(ds).__name__}.__getitem__. Take the part from a plain Dataset of the same files, and use "
-            "torch.utils.data.Subset(ds, part.ids) or ConcatDataset"
+            f"{user} takes the stored records, and would lose {type(ds).__name__}.__getitem__. Use a plain "
+            "Dataset of the same files. To keep what the subclass gives, loop over it, as into a Writer, or "
+            "use torch.utils.data.Subset(ds, part.ids) or ConcatDataset"
         )
     return ds.__tfrecord__()
 

@@ -334,7 +334,9 @@ def test_a_subclass_gives_its_own_records_or_is_refused(tmp_path):
     assert (list(ds), ds.__getitems__([3, 2, 0, 1])) == ([b"bb", b"dd"], [b"dd", b"bb"])
     with pytest.raises(tfrecord.DamageError):
         list(Doubled(path))
-    for build in lambda: ds.select([1]), lambda: ds[1:], lambda: ds.split([0.5, 0.5]), lambda: mix([ds]):
+    views = lambda: ds.select([1]), lambda: ds[1:], lambda: ds.split([0.5, 0.5]), lambda: mix([ds])
+    writes = lambda: tfrecord.copy(ds, tmp_path / "b"), lambda: tfrecord.tfds.save(tmp_path / "b", {"a": ds})
+    for build in *views, *writes, ds.to_arrow:
         with pytest.raises(TypeError, match=r"would lose Doubled\.__getitem__.*Subset"):
             build()
 

@@ -21,7 +21,7 @@ from tfrecord.base.arrays import Integers
 from tfrecord.base.machine import usable_cores
 from tfrecord.base.messages import printable
 from tfrecord.base.urls import as_path, folder_of
-from tfrecord.dataset import Dataset
+from tfrecord.dataset import Dataset, find_view
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.framing import FRAMING_SIZE, unframe
 from tfrecord.read.bulk import MAX_CLAIMED, read_in_parts
@@ -231,7 +231,7 @@ def _check_splits(splits: Mapping[str, Dataset]) -> dict[str, View]:
             raise ValueError(f"a split's name has letters, digits, _ and -, and is not 'all'; not {split!r}")
         if ds.__tfrecord__().has_weights:
             raise ValueError(f"a folder cannot keep the weights of the mix {split!r}; mix without weights")
-    return {split: ds.__tfrecord__() for split, ds in splits.items()}
+    return {split: find_view(ds, "tfds.save") for split, ds in splits.items()}
 
 
 def _find_ranks(view: View) -> dict[str, int]:

@@ -27,7 +27,7 @@ from tfrecord.storage import is_url
 from tfrecord.storage.scratch import Scratch
 from tfrecord.storage.streams import MIB, Stream
 from tfrecord.write import shuffle
-from tfrecord.write.output import Shard
+from tfrecord.write.output import ShardFile
 from tfrecord.write.sets import CutByCount, CutBySize
 from tfrecord.write.shuffle import Order
 
@@ -39,7 +39,7 @@ MIN_TASKS = 64  # small sources share a task, unless that would leave fewer
 BLOCK_SIZE, REMOTE_READS = MIB, 16
 
 
-class Run(Protocol):
+class Readable(Protocol):
     """Records that any machine can read."""
 
     @property
@@ -64,8 +64,8 @@ class Spill(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Joined:
-    runs: Sequence[Run]
+class Concatenation:
+    runs: Sequence[Readable]
 
     @property
     def records(self) -> int:
@@ -109,11 +109,11 @@ class Spread:
         self._scratch, self._scheduler = scratch, scheduler
 
     def write(
-        self, source: Joined, order: Order | None, cutter: CutByCount | CutBySize, codec: Codec
+        self, source: Concatenation, order: Order | None, cutter: CutByCount | CutBySize, codec: Codec
     ) -> None:
         """Leaves the shards in the scratch folder, named by their numbers."""
         scratch, dealt = self._scratch, list[Spill]()
-        parts: Iterable[tuple[Run, Order | None]]
+        parts: Iterable[tuple[Readable, Order | None]]
         if order is None:
             parts = [(run, None) for run in _group(source)]
         elif shuffle.fits_in_memory(source.records, source.max_size):
@@ -133,7 +133,7 @@ class Spread:
         writes = (partial(_write_shard, scratch, str(n), shards[n], codec) for n in range(cutter.shards))
         list(self._collect("writing", writes, source.max_size))
 
-    def _deal(self, runs: list[Joined], order: Order) -> list[Spill]:
+    def _deal(self, runs: list[Concatenation], order: Order) -> list[Spill]:
         firsts = offsets_of(np.array([run.records for run in runs], np.int64)).tolist()
         tasks = (
             partial(_deal, self._scratch, f"dealt-{number}", run, order.part(firsts[number], run.records))
@@ -141,7 +141,7 @@ class Spread:
         )
         return list(self._collect("dealing", tasks, sum(run.max_size for run in runs)))
 
-    def _find_buckets(self, dealt: list[Spill], order: Order) -> Iterator[tuple[Run, Order]]:
+    def _find_buckets(self, dealt: list[Spill], order: Order) -> Iterator[tuple[Readable, Order]]:
         order_within = order.divide()
         for number in range(shuffle.BUCKETS):
             counts = [each.counts[number] for each in dealt]
@@ -164,18 +164,18 @@ class Spread:
                 yield spill
 
 
-def _group(source: Joined) -> list[Joined]:
-    limit, groups, size = min(SPILL_SIZE, source.max_size // MIN_TASKS), list[list[Run]](), 0
+def _group(source: Concatenation) -> list[Concatenation]:
+    limit, groups, size = min(SPILL_SIZE, source.max_size // MIN_TASKS), list[list[Readable]](), 0
     for run in source.runs:
         if not groups or size + run.max_size > limit:
             groups.append([])
             size = 0
         groups[-1].append(run)
         size += run.max_size
-    return list(map(Joined, groups))
+    return list(map(Concatenation, groups))
 
 
-def _deal(scratch: Scratch, name: str, run: Run, order: Order) -> list[Spill]:
+def _deal(scratch: Scratch, name: str, run: Readable, order: Order) -> list[Spill]:
     """Each spill has one bucket's records after another's. A huge record gets a spill to itself."""
     spills = list[Spill]()
     held, counts, size = defaultdict[int, bytearray](bytearray), np.zeros(shuffle.BUCKETS, np.int64), 0
@@ -205,7 +205,7 @@ def _deal(scratch: Scratch, name: str, run: Run, order: Order) -> list[Spill]:
     return spills
 
 
-def _arrange(scratch: Scratch, name: str, run: Run, order: Order | None) -> list[Spill]:
+def _arrange(scratch: Scratch, name: str, run: Readable, order: Order | None) -> list[Spill]:
     spills, beside = list[Spill](), scratch.storage.absolute(scratch.folder)
     chunks = shuffle.arrange(run.read(), run.records, run.max_size, order, beside)
     for head in chunks:
@@ -223,7 +223,7 @@ def _arrange(scratch: Scratch, name: str, run: Run, order: Order | None) -> list
 
 def _write_shard(scratch: Scratch, name: str, sections: list[Section], codec: Codec) -> list[Spill]:
     with scratch.create(name) as output:
-        shard = Shard(output.write, codec)
+        shard = ShardFile(output.write, codec)
         for chunk in _read_sections(scratch, sections):
             for piece in chunk.pieces:
                 shard.write(piece)
