@@ -226,8 +226,8 @@ def test_a_full_disk_or_a_signal_leaves_no_output():
             os.mkdir(str(number))
             if not os.fork():
                 if ending := flags.split()[1:]:
-                    write = output.Shard.write
-                    output.Shard.write = lambda *data: write(*data) or os.kill(os.getpid(), int(*ending))
+                    write = output.ShardFile.write
+                    output.ShardFile.write = lambda *data: write(*data) or os.kill(os.getpid(), int(*ending))
                 else:
                     sys.dont_write_bytecode = True  # or the limit would cut it short, for every later test
                     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))

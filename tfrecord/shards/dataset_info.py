@@ -25,7 +25,7 @@ _NUMBER = "\0"  # stands for a shard's number, since no name can hold it
 Result = TypeVar("Result")
 
 
-class Shard(NamedTuple):
+class DeclaredShard(NamedTuple):
     name: str  # within the folder
     records: int | None  # the earliest versions of TFDS did not store it
 
@@ -33,7 +33,7 @@ class Shard(NamedTuple):
 class DatasetInfo(NamedTuple):
     name: str
     file_format: str
-    splits: dict[str, list[Shard]]  # both in the stored order
+    splits: dict[str, list[DeclaredShard]]  # both in the stored order
 
     def lengths(self, folder: str, split: str) -> dict[str, int | None]:
         """By the path of each shard."""
@@ -86,7 +86,7 @@ def _shard_count(split: Mapping[str, Any]) -> int:
     return len(field(split, "shard_lengths") or ()) or max(0, int(field(split, "num_shards") or 0))
 
 
-def _shards(split: Mapping[str, Any], dataset: str, file_format: str) -> list[Shard]:
+def _shards(split: Mapping[str, Any], dataset: str, file_format: str) -> list[DeclaredShard]:
     lengths: list[int | None] = [int(each) for each in field(split, "shard_lengths") or ()]
     if not all(0 <= length < MAX_RECORDS for length in filter(None, lengths)):
         raise ValueError("a shard has a length that none can have")
@@ -101,7 +101,10 @@ def _shards(split: Mapping[str, Any], dataset: str, file_format: str) -> list[Sh
     _check_name(count.join(parts))
     if len(parts) == 1 and len(lengths) > 1:
         raise ValueError(f"all shards of a split have the name {parts[0]!r}")
-    return [Shard(f"{number:0{len(count)}}".join(parts), records) for number, records in enumerate(lengths)]
+    return [
+        DeclaredShard(f"{number:0{len(count)}}".join(parts), records)
+        for number, records in enumerate(lengths)
+    ]
 
 
 def _check_name(name: str) -> str:

@@ -55,9 +55,8 @@ def as_list(paths: Paths) -> list[str]:
     if hasattr(paths, "__tfrecord__"):  # or its records would be taken for paths
         raise TypeError(f"give the paths of the files, not a {type(paths).__name__}")
     listed = list(map(as_path, paths))
-    return (
-        sorted(listed) if isinstance(paths, set | frozenset) else listed
-    )  # hash order differs between ranks
+    # A set's order differs between ranks.
+    return sorted(listed) if isinstance(paths, set | frozenset) else listed
 
 
 def look_up_each(look_up: Callable[[str], Result], paths: list[str]) -> Iterator[Result]:

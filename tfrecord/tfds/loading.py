@@ -23,7 +23,7 @@ from tfrecord.shards.manifest import Manifest
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.tfds.connectors import Pixels, read_class_names
 from tfrecord.tfds.folder import Folder
-from tfrecord.tfds.splits import Piece, pieces_of
+from tfrecord.tfds.splits import SplitSlice, pieces_of
 
 if TYPE_CHECKING:
     from tfrecord.storage import Path
@@ -143,7 +143,7 @@ def _runs_of(folder: Folder, split: str, storage_options: StorageOptions | None)
     except ValueError as error:
         raise ValueError(f"{folder.name}: {printable(str(error))}") from None
 
-    def runs_in(piece: Piece) -> Iterable[ShardSlice]:
+    def runs_in(piece: SplitSlice) -> Iterable[ShardSlice]:
         lengths, (start, stop) = lengths_of(piece.split), (piece.records.start, piece.records.stop)
         for path, length, first in zip(
             folder.files(piece.split), lengths, accumulate(lengths, initial=0), strict=False

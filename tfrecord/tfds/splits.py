@@ -12,7 +12,7 @@ _BOUND = re.compile(r"((?P<number>-?[\d_.]+)(?P<unit>%|shard)?)?")
 _EXAMPLES = "train, train[:1000], train[-10%:], train[:2shard], train+test or all"
 
 
-class Piece(NamedTuple):
+class SplitSlice(NamedTuple):
     """Consecutive records of one split."""
 
     split: str
@@ -21,7 +21,7 @@ class Piece(NamedTuple):
 
 def pieces_of(
     expression: str, names: Collection[str], lengths_of: Callable[[str], Sequence[int]]
-) -> list[Piece]:
+) -> list[SplitSlice]:
     """`lengths_of` gives the records in each shard of a split."""
     pieces = []
     for part in [expression] if expression in names else re.split(r"\s*\+\s*", expression):
@@ -30,22 +30,22 @@ def pieces_of(
         if name == "all":
             if bounds:
                 raise ValueError(f"{part!r} is not allowed: slice each split, as in 'train[:10%]+test[:10%]'")
-            pieces += [Piece(each, range(sum(lengths_of(each)))) for each in names]
+            pieces += [SplitSlice(each, range(sum(lengths_of(each)))) for each in names]
         elif name in names:
             lengths = lengths_of(name)
-            pieces.append(Piece(name, _sliced(part, bounds, lengths) if bounds else range(sum(lengths))))
+            pieces.append(SplitSlice(name, _slice(part, bounds, lengths) if bounds else range(sum(lengths))))
         elif match:
             nearest = difflib.get_close_matches(name, list(names), 1, 0.4)
             hint = f" (did you mean {nearest[0]!r}?)" if nearest else ""
             raise ValueError(f"there is no split {name!r}{hint}; the splits are {', '.join(names) or 'none'}")
         else:
-            raise _malformed(expression)
+            raise _make_error(expression)
     return pieces
 
 
-def _sliced(part: str, bounds: str, lengths: Sequence[int]) -> range:
+def _slice(part: str, bounds: str, lengths: Sequence[int]) -> range:
     total = sum(lengths)
-    unit, start, stop = _parsed(part, bounds)
+    unit, start, stop = _parse(part, bounds)
     if unit == "shard":
         # TFDS counts an end of 0 from the back, so that `[-1shard]` is the last shard.
         first, last = sum(lengths[: int(start or 0)]), sum(lengths[: int(stop or len(lengths))])
@@ -64,11 +64,11 @@ def _sliced(part: str, bounds: str, lengths: Sequence[int]) -> range:
     return range(first, last)
 
 
-def _parsed(part: str, bounds: str) -> tuple[str | None, float | None, float | None]:
+def _parse(part: str, bounds: str) -> tuple[str | None, float | None, float | None]:
     """The unit, which one bound may give for both, and the two bounds."""
     matches = list(filter(None, map(_BOUND.fullmatch, bounds.split(":"))))
     if len(matches) != bounds.count(":") + 1 or bounds == ":":
-        raise _malformed(part)
+        raise _make_error(part)
     unit = next(filter(None, (match["unit"] for match in matches)), None)
     try:
         numbers = [(float if unit == "%" else int)(each["number"]) if each[0] else None for each in matches]
@@ -76,9 +76,9 @@ def _parsed(part: str, bounds: str) -> tuple[str | None, float | None, float | N
             numbers.append((numbers[0] or 0) + 1)
         start, stop = numbers
     except ValueError:
-        raise _malformed(part) from None
+        raise _make_error(part) from None
     return unit, start, stop
 
 
-def _malformed(text: str) -> ValueError:
+def _make_error(text: str) -> ValueError:
     return ValueError(f"{text!r} is not a split; write one as {_EXAMPLES}")

@@ -89,7 +89,7 @@ def _numbers(leaf: Leaf) -> Spec:
         default = -np.inf  # TFDS passes it through a float32
     signed = VarLen(dtype, shape) if -1 in shape else Fixed(dtype, shape, default)
     spec = signed if dtype == leaf.dtype else Unsigned(signed)
-    return _nested(spec, leaf, leaf.name) if is_nested else spec
+    return _translate_nested(spec, leaf, leaf.name) if is_nested else spec
 
 
 def _strings(leaf: Leaf) -> Spec:
@@ -98,9 +98,9 @@ def _strings(leaf: Leaf) -> Spec:
         return Bytes() if leaf.dtype == ENCODED else Text("" if leaf.optional else None)
     item = Bytes() if leaf.dtype == ENCODED else Text()
     if len(lengths) == 1:
-        return _listed(item, lengths[0], pad=leaf.optional and not leaf.sequences)
+        return _translate_list(item, lengths[0], pad=leaf.optional and not leaf.sequences)
     _refuse_two_open_axes((-1, *leaf.shape) if len(leaf.sequences) > 1 else lengths)
-    return _nested(List(item), leaf, leaf.name, leaf.shape)
+    return _translate_nested(List(item), leaf, leaf.name, leaf.shape)
 
 
 def _encoded_tensors(leaf: Leaf) -> Spec:
@@ -110,20 +110,22 @@ def _encoded_tensors(leaf: Leaf) -> Spec:
         if not leaf.sequences:
             return Raw(leaf.dtype, shapes, compression=compression, key=values)
         flat = Raw(leaf.dtype, (-1,), compression=compression)
-        return _nested(ShapedList(flat, leaf.shape, _flat_key(leaf, shapes)), leaf, values)
+        return _translate_nested(ShapedList(flat, leaf.shape, _flat_key(leaf, shapes)), leaf, values)
     raw = Raw(leaf.dtype, leaf.shape, compression=compression)
     if not leaf.sequences:
         return OptionalRaw(raw, _absent_value(leaf)) if leaf.optional and -1 not in leaf.shape else raw
     return (
-        _listed(raw, leaf.sequences[0]) if len(leaf.sequences) == 1 else _nested(List(raw), leaf, leaf.name)
+        _translate_list(raw, leaf.sequences[0])
+        if len(leaf.sequences) == 1
+        else _translate_nested(List(raw), leaf, leaf.name)
     )
 
 
-def _listed(item: StringSpec, length: int, pad: bool = False) -> List:
+def _translate_list(item: StringSpec, length: int, pad: bool = False) -> List:
     return List(item) if length == -1 else List(item, length, pad="zeros" if pad else None)
 
 
-def _nested(flat: FeatureSpec, leaf: Leaf, key: str, inner: Shape = ()) -> Nested:
+def _translate_nested(flat: FeatureSpec, leaf: Leaf, key: str, inner: Shape = ()) -> Nested:
     if any(length < 1 and length != -1 for length in (*leaf.sequences, *inner)):
         raise ValueError(f"its shape is {(*leaf.sequences, *inner)}")
     length_keys = tuple(f"{key}/ragged_row_lengths_{depth}" for depth in range(len(leaf.sequences) - 1))

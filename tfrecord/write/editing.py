@@ -17,12 +17,12 @@ from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.format.records import Records
 from tfrecord.schema.storing import ANY_SHAPE, Stored, Storer
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
-from tfrecord.write.overlap import Overlap, Place, as_records, by_place, frame_value, half_of
+from tfrecord.write.overlap import Overlap, Slot, as_records, by_place, frame_value, half_of
 
 
 class Changes(NamedTuple):
     stored: Stored  # the keys to replace or add
-    removed: set[Place]
+    removed: set[Slot]
 
 
 class Editor:
@@ -41,9 +41,9 @@ class Editor:
     def find_changes(self, record: dict[str, Any], held: dict[str, Any], row: int | None) -> Changes:
         """`held` is what `read` gave for its payload."""
         changes, parts = Changes(Stored(), set()), dict[str, Stored]()
-        editors: dict[Place, list[str]] = {}
+        editors: dict[Slot, list[str]] = {}
         for name, value in record.items():
-            places = self._overlap.value_places.get(name, {Place(CONTEXT, name)})
+            places = self._overlap.value_places.get(name, {Slot(CONTEXT, name)})
             if value is None:
                 changes.removed.update(places)
             elif name not in held or not _is_same(value, held[name]):
@@ -87,7 +87,7 @@ class Editor:
             raise refusal(error, name, row) from None
         return part
 
-    def _compare(self, name: str, part: Stored, held: Any) -> list[Place]:
+    def _compare(self, name: str, part: Stored, held: Any) -> list[Slot]:
         """The keys that the new value stores otherwise than the one that was read would."""
         try:
             old = _without_blanks(self._store(name, held, None))
@@ -100,7 +100,7 @@ class Editor:
         ]
 
 
-def apply_changes(payload: bytes, removed: set[Place], patch: bytes) -> bytes:
+def apply_changes(payload: bytes, removed: set[Slot], patch: bytes) -> bytes:
     """`patch` is an Example with the keys to set. Protobuf keeps any field that it does not know."""
     from google.protobuf.message import DecodeError
 
@@ -125,7 +125,7 @@ def _open_halves(example: Any) -> dict[int, Any]:
     return {CONTEXT: example.context.feature, FEATURE_LISTS: example.feature_lists.feature_list}
 
 
-def _without_blanks(record: Stored) -> dict[Place, Any]:
+def _without_blanks(record: Stored) -> dict[Slot, Any]:
     return {place: value for place, value in by_place(record).items() if value is not ANY_SHAPE}
 
 

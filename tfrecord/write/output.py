@@ -235,8 +235,8 @@ class ShardedOutput:
             self._shards[number] = self._begin_shard(number)
         self._shards[number].write(data)
 
-    def _begin_shard(self, number: int) -> Shard:
-        return Shard(partial(self._output.write, number=number), self._codec, self._piece_size)
+    def _begin_shard(self, number: int) -> ShardFile:
+        return ShardFile(partial(self._output.write, number=number), self._codec, self._piece_size)
 
     def _seal(self) -> None:
         self._deal(memoryview(b""))
@@ -251,7 +251,7 @@ class ShardedOutput:
         self._give_names()
 
 
-class Shard:
+class ShardFile:
     """Cuts one file's bytes into equal pieces, so that they compress alike however they were handed over."""
 
     def __init__(

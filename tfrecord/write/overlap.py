@@ -22,7 +22,7 @@ from tfrecord.schema.storing import Stored, Storer
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Content, Table
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     """A key in one half of a record."""
 
     section: int
@@ -31,16 +31,16 @@ class Place(NamedTuple):
 
 class Overlap:
     def __init__(self, features: Features, storers: dict[str, Storer]) -> None:
-        self.value_places: dict[str, set[Place]] = {}  # by output
-        self.shape_places: dict[str, set[Place]] = {}
-        users = Counter[Place]()
+        self.value_places: dict[str, set[Slot]] = {}  # by output
+        self.shape_places: dict[str, set[Slot]] = {}
+        users = Counter[Slot]()
         for name, spec in features.items():
             spec.compile(table := Table(), name)
-            values, shapes = set[Place](), set[Place]()
+            values, shapes = set[Slot](), set[Slot]()
             self.value_places[name], self.shape_places[name] = values, shapes
             for column in table.columns:
                 if column.content != Content.COUNT:
-                    (shapes if column.for_host else values).add(Place(column.section, column.key))
+                    (shapes if column.for_host else values).add(Slot(column.section, column.key))
             users.update(values | shapes)
         self.keys = {place.key for place in users}
         self.names = {
@@ -54,14 +54,14 @@ class Overlap:
 
     def merge(self, parts: dict[str, Stored], record: Stored) -> None:
         """Adds what each of these outputs would store if it were alone."""
-        owners: dict[Place, dict[str, Stored]] = {}
+        owners: dict[Slot, dict[str, Stored]] = {}
         for name, part in parts.items():
             for place in by_place(part):
                 owners.setdefault(place, {})[name] = part
         for place, own in owners.items():
             half_of(record, place)[place.key] = self.choose_value(place, own)
 
-    def choose_value(self, place: Place, parts: dict[str, Stored]) -> Any:
+    def choose_value(self, place: Slot, parts: dict[str, Stored]) -> Any:
         def having(value: Any, part: Stored) -> Stored:
             changed = Stored(dict(part.context), dict(part.feature_lists))
             half_of(changed, place)[place.key] = value
@@ -91,16 +91,16 @@ class Overlap:
         return _frame(again)
 
 
-def half_of(record: Stored, place: Place) -> dict[str, Any]:
+def half_of(record: Stored, place: Slot) -> dict[str, Any]:
     return record.context if place.section == CONTEXT else record.feature_lists
 
 
-def by_place(record: Stored) -> dict[Place, Any]:
+def by_place(record: Stored) -> dict[Slot, Any]:
     halves: dict[int, dict[str, Any]] = {CONTEXT: record.context, FEATURE_LISTS: record.feature_lists}
-    return {Place(section, key): value for section, half in halves.items() for key, value in half.items()}
+    return {Slot(section, key): value for section, half in halves.items() for key, value in half.items()}
 
 
-def frame_value(place: Place, value: Any) -> bytes:
+def frame_value(place: Slot, value: Any) -> bytes:
     """A record with this key alone. Values that are stored alike give the same bytes."""
     half_of(record := Stored(), place)[place.key] = value
     return _frame(record)
