@@ -12,7 +12,7 @@ from tfrecord.base.messages import printable
 from tfrecord.base.urls import add_suffix, join
 from tfrecord.errors import DamageError
 from tfrecord.index import LENGTHS_SUFFIX, SUFFIXES, files
-from tfrecord.index.discovery import discover_for_one_use, reusable
+from tfrecord.index.discovery import discover_for_one_use, find_reusable
 from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import ScanOptions
@@ -61,7 +61,7 @@ def index_set(survey: Survey, settings: Settings, target: str, tell: Callable[[O
     _refuse_name_of_data(target, survey)
     indexes, refused = list[FileIndex](), list[Outcome]()
     known, lengths = settings.load_lengths(target, storage), Lengths()
-    job = IndexForSet(storage, settings, settings.earlier(target, paths, storage), frozenset(known))
+    job = IndexForSet(storage, settings, settings.load_earlier(target, paths, storage), frozenset(known))
     for outcome in survey.run(job):
         tell(outcome)
         if outcome.error or not (outcome.ok or settings.skip_damaged):
@@ -100,18 +100,20 @@ class Settings:
         if self.lengths and self.format != "binary":
             raise ValueError("--lengths needs the binary format, which tells whether a file has changed")
 
-    def earlier(self, target: str, paths: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
+    def load_earlier(self, target: str, paths: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
         """What the index at `target` says of these files, if that may save a scan."""
         if self.force or self.verify or self.format != "binary":
             return {}
-        return reusable(target, paths, storage)
+        return find_reusable(target, paths, storage)
 
     def index(
-        self, path: str, earlier: FileIndex | None, storage: Storage, options: ScanOptions
+        self, path: str, earlier: Sequence[FileIndex], storage: Storage, options: ScanOptions
     ) -> FileIndex:
+        """An earlier index that is current, or else a scan. Samples cannot decide between two that differ."""
         with storage.open(path) as file:
-            if earlier and earlier.is_current(file):
-                return earlier
+            current = [each for each in earlier if each.is_current(file)]
+            if current and all(each.crcs == current[0].crcs for each in current[1:]):
+                return current[0]
             if self.format == "dali":
                 files.refuse_text_for(path, detect_codec(file.read))
             return index_file(file, replace(options, verify=self.verify))
@@ -194,9 +196,9 @@ class IndexEach(Job[Outcome]):
             exists = False
         if exists:
             files.refuse_to_overwrite_data(target, [path], self.storage)
-            earlier = settings.earlier(target, [path], self.storage).get(path)
+            earlier = settings.load_earlier(target, [path], self.storage).get(path)
         options = ScanOptions(threads=threads, on_progress=on_progress)
-        index = settings.index(path, earlier, self.storage, options)
+        index = settings.index(path, [earlier] if earlier else [], self.storage, options)
         report = _report(index)
         if index is not earlier and index.damage and not settings.skip_damaged:
             stale = f", and the older {target} is still there" if exists else ""
@@ -224,7 +226,9 @@ class IndexForSet(Job[Outcome]):
 
     def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
         options = ScanOptions(threads=threads, on_progress=on_progress)
-        index = self.settings.index(path, self.earlier.get(path), self.storage, options)
+        own = self.settings.load_earlier(add_suffix(path, SUFFIXES["binary"]), [path], self.storage)
+        earlier = [each[path] for each in (self.earlier, own) if path in each]
+        index = self.settings.index(path, earlier, self.storage, options)
         lengths = self.settings.measure(index, self.known_lengths, self.storage, options)
         return Outcome(_report(index), product=(index, lengths))
 

@@ -8,6 +8,7 @@ import pytest
 import tfrecord
 from tests.support import files
 from tests.support.commands import COMMAND, python
+from tfrecord import index_writing
 
 PAYLOADS = [b"one", b"two", b"three"]
 
@@ -98,7 +99,7 @@ def test_refusals(cli, arguments, words):
 
 def test_a_read_only_folder_names_the_cure(tmp_path):
     code = """if True:
-        import contextlib, os, sys, tfrecord.cli, tfrecord.cli.commands, tfrecord.index_writing
+        import contextlib, os, sys, tfrecord.cli, tfrecord.cli.commands, tfrecord.index_writing, tfrecord.storage.output
         from tfrecord.storage.local import LocalStore
         tfrecord.cli.parser().parse_args(["index"])
         LocalStore.resolve = lambda self, path: path  # the folders above this one are closed to others
@@ -142,3 +143,31 @@ def test_a_stray_file_in_a_folder_gets_its_own_cure(cli, output):
     assert "leave it out with a glob" in ran.out + ran.err
     assert "--skip-damaged" not in ran.out + ran.err
     assert cli("index", "*.tfrecord", *output).status == 0
+
+
+def test_a_set_s_index_is_merged_from_the_current_ones_of_its_files(cli, monkeypatch):
+    files.write("b.tfrecord", PAYLOADS, gzip.compress)
+    files.write("c.tfrecord", PAYLOADS)
+    cli("index", ".")
+    files.write("c.tfrecord", PAYLOADS[1:])
+    files.write("d.tfrecord", PAYLOADS)
+    scanned, scan = [], index_writing.index_file
+    monkeypatch.setattr(
+        index_writing, "index_file", lambda file, options: scanned.append(file.path) or scan(file, options)
+    )
+    assert cli("index", "*.tfrecord", "-o", "merged.tfidx").status == 0
+    assert sorted(scanned) == ["c.tfrecord", "d.tfrecord"]
+    cli("index", "*.tfrecord", "-o", "scanned.tfidx", "--force")
+    assert (len(scanned), Path("merged.tfidx").read_bytes()) == (6, Path("scanned.tfidx").read_bytes())
+
+
+@pytest.mark.parametrize("renewed", [["a.tfrecord"], ["*.tfrecord", "-o", "set.tfidx"]])
+def test_of_two_indexes_that_both_seem_current_the_stale_one_is_not_merged(cli, renewed):
+    payloads = [bytes([n]) * 1000 for n in range(100)]
+    files.write("a.tfrecord", payloads)
+    cli("index", "a.tfrecord")
+    cli("index", "*.tfrecord", "-o", "set.tfidx")
+    files.write("a.tfrecord", [*payloads[:15], b"x" * 500, b"y" * 1484, *payloads[17:]])  # between samples
+    cli("index", "--force", *renewed)
+    cli("index", "*.tfrecord", "-o", "set.tfidx")
+    assert tfrecord.Index.load("set.tfidx").sizes[15] == 516

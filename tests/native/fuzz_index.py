@@ -47,7 +47,7 @@ def check_binary(image):
     assert sum(file.records + 1 for file in files) == len(index.slots)
     assert index.damage.keys() == {number for number, file in enumerate(files) if file.damage}
     paths = [f"/{name}" for name in index.names]
-    assert index.reusable(paths, mock.Mock(absolute=str)).keys() == set(paths)
+    assert index.find_reusable(paths, mock.Mock(absolute=str)).keys() == set(paths)
     for file in files:
         assert len(list(file.intact_entries())) == file.intact
         check_spans(file)

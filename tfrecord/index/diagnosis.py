@@ -96,10 +96,9 @@ def _same_records(indexed: FileIndex, actual: FileIndex) -> bool:
         at = bisect_left(indexed.boundaries, boundaries[0])
         if indexed.boundaries[at : at + len(boundaries)] != boundaries:
             return False
-    first_differs = (indexed.signature ^ actual.signature) >> 32 and actual.damage[0].offset > 0
-    last_differs = (indexed.signature ^ actual.signature) & 0xFFFFFFFF and actual.damage[
-        -1
-    ].end < actual.data_size
+    first, last, differences = actual.damage[0], actual.damage[-1], indexed.signature ^ actual.signature
+    first_differs = differences >> 32 and first.offset > 0
+    last_differs = differences & 0xFFFFFFFF and last.end < actual.data_size
     return not first_differs and not last_differs
 
 

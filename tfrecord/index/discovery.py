@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import hashlib
 import os
 import shlex
@@ -25,7 +24,7 @@ from tfrecord.shards.jobs import for_each_file
 from tfrecord.storage import Storage
 
 
-class Part(NamedTuple):
+class IndexedFiles(NamedTuple):
     """Some of a data set's files (`positions`), and what one index has on them (`numbers`)."""
 
     source: IndexTable
@@ -41,16 +40,18 @@ class Part(NamedTuple):
         return [at for at, number in zip(self.positions, self.numbers, strict=True) if number in damaged]
 
 
-def discover(paths: list[str], named: str | list[str] | None, storage: Storage, rescan: Rescan) -> list[Part]:
+def discover(
+    paths: list[str], named: str | list[str] | None, storage: Storage, rescan: Rescan
+) -> list[IndexedFiles]:
     """Covers every path. `named` is an index file, a list with one for each path, or a folder of them."""
     if named is None:
-        return _found(paths, storage)
+        return _find_each(paths, storage)
     if isinstance(named, str) and storage.at(named).is_folder(named):
         folder = named
         named = list(for_each_file(lambda data, _: index_in(folder, data, storage), paths))
     if isinstance(named, str):
         index = files.load(named, storage, paths[0], use="alone")
-        return [Part(index, list(range(len(paths))), index.attach(paths, storage, rescan), storage)]
+        return [IndexedFiles(index, list(range(len(paths))), index.attach(paths, storage, rescan), storage)]
     if len(named) != len(paths):
         raise ValueError(
             f"{len(paths)} data files need as many indexes, not {len(named)}, or one for the set"
@@ -58,28 +59,28 @@ def discover(paths: list[str], named: str | list[str] | None, storage: Storage, 
     data_of = dict(zip(named, paths, strict=True))
     loaded = for_each_file(lambda path, _: files.load(path, storage, data_of[path], _use_for(paths)), named)
     return [
-        Part(index, [position], index.attach([paths[position]], storage, rescan), storage)
+        IndexedFiles(index, [position], index.attach([paths[position]], storage, rescan), storage)
         for position, index in enumerate(loaded)
     ]
 
 
-def discover_for_one_use(data: str, storage: Storage, options: ScanOptions) -> Part:
+def discover_for_one_use(data: str, storage: Storage, options: ScanOptions) -> IndexedFiles:
     """The index beside a file if that is current, or else a scan that is not cached."""
-    if found := _beside(data, storage, use="among many"):
-        return Part(found[0], [0], [0], storage, [found[1]])
+    if found := _load_beside(data, storage, use="among many"):
+        return IndexedFiles(found[0], [0], [0], storage, [found[1]])
     with storage.open(data) as file:
         return make_part(index_file(file, options), storage, [file.stamp])
 
 
-def make_part(index: FileIndex, storage: Storage, stamps: list[int] | None = None) -> Part:
+def make_part(index: FileIndex, storage: Storage, stamps: list[int] | None = None) -> IndexedFiles:
     """For a data set of this one file."""
-    return Part(_in_memory([index], [storage.absolute(index.path)]), [0], [0], storage, stamps)
+    return IndexedFiles(_encode_in_memory([index], [storage.absolute(index.path)]), [0], [0], storage, stamps)
 
 
-def reusable(path: str, data: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
+def find_reusable(path: str, data: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
     """What the index at `path` says of these files, if it is sound and lacks no section. It may be stale."""
     index = _load_if_sound(path, storage, use="check")
-    found = index.reusable(data, storage) if index else {}
+    found = index.find_reusable(data, storage) if index else {}
     return {
         name: each for name, each in found.items() if each.crcs is not None and not each.lacks_seek_points
     }
@@ -87,7 +88,7 @@ def reusable(path: str, data: Sequence[str], storage: Storage) -> dict[str, File
 
 def find_crcs(paths: list[str], storage: Storage) -> list[FileIndex]:
     """For files whose own index lacks the payloads' CRCs. It costs one pass, which is cached."""
-    return _cached(paths, storage, with_crcs=True)[0].files_with_crcs(range(len(paths)), paths)
+    return _load_cached(paths, storage, with_crcs=True)[0].files_with_crcs(range(len(paths)), paths)
 
 
 def index_in(folder: str, data: str, storage: Storage) -> str:
@@ -132,16 +133,18 @@ def _load_if_sound(path: str, storage: Storage, use: files.Use) -> IndexTable | 
         return None
 
 
-def _found(paths: list[str], storage: Storage) -> list[Part]:
-    beside = list(for_each_file(lambda data, _: _beside(data, storage, _use_for(paths)), paths))
-    parts = [Part(found[0], [at], [0], storage, [found[1]]) for at, found in enumerate(beside) if found]
+def _find_each(paths: list[str], storage: Storage) -> list[IndexedFiles]:
+    beside = list(for_each_file(lambda data, _: _load_beside(data, storage, _use_for(paths)), paths))
+    parts = [
+        IndexedFiles(found[0], [at], [0], storage, [found[1]]) for at, found in enumerate(beside) if found
+    ]
     if rest := [position for position, found in enumerate(beside) if not found]:
-        cached, stamps = _cached([paths[position] for position in rest], storage)
-        parts.insert(0, Part(cached, rest, list(range(len(rest))), storage, stamps))
+        cached, stamps = _load_cached([paths[position] for position in rest], storage)
+        parts.insert(0, IndexedFiles(cached, rest, list(range(len(rest))), storage, stamps))
     return parts
 
 
-def _beside(data: str, storage: Storage, use: files.Use) -> tuple[IndexTable, int] | None:
+def _load_beside(data: str, storage: Storage, use: files.Use) -> tuple[IndexTable, int] | None:
     """The index beside a file if that is current, and the file's stamp."""
     index = _load_if_sound(add_suffix(data, SUFFIXES["binary"]), storage, use)
     if index is None or len(index.names) != 1:
@@ -150,7 +153,7 @@ def _beside(data: str, storage: Storage, use: files.Use) -> tuple[IndexTable, in
         return (index, file.stamp) if index.file(0, data).is_current(file) else None
 
 
-def _cached(paths: list[str], storage: Storage, with_crcs: bool = False) -> tuple[IndexTable, list[int]]:
+def _load_cached(paths: list[str], storage: Storage, with_crcs: bool = False) -> tuple[IndexTable, list[int]]:
     """One index for all these files, in their order, and their stamps. Only changed files are scanned."""
     absolute = [storage.absolute(path) for path in paths]
     name = hashlib.blake2b(os.fsencode("\0".join(absolute)), digest_size=16).hexdigest()
@@ -187,21 +190,21 @@ def _cached(paths: list[str], storage: Storage, with_crcs: bool = False) -> tupl
             index = files.load(path, storage, paths[0], use="alone")
         except OSError as error:
             warn(f"the index cannot be cached ({error}); set TFRECORD_CACHE_DIR to a writable folder")
-            index = _in_memory(entries, absolute)
+            index = _encode_in_memory(entries, absolute)
     return index, [entry.stamp for entry in entries]
 
 
-def _in_memory(entries: list[FileIndex], absolute: list[str]) -> IndexTable:
+def _encode_in_memory(entries: list[FileIndex], absolute: list[str]) -> IndexTable:
     return files.parse("the index in memory", b"".join(files.encode(entries, "binary", absolute, "/")))
 
 
 @contextmanager
 def locked(path: str) -> Iterator[None]:
     """The lock only saves work, so where none can be had, everybody builds."""
+    from tfrecord.storage.output import hold_lock  # late, since most opens find their index
+
     with ExitStack() as stack:
         with suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            lock = stack.enter_context(open(path, "ab"))
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a child forked meanwhile shares the descriptor
+            stack.enter_context(hold_lock(path))
         yield

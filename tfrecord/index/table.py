@@ -122,7 +122,7 @@ class IndexTable:
         ]
         return self.files_with_crcs(range(len(paths)), paths)
 
-    def reusable(self, paths: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
+    def find_reusable(self, paths: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
         """What the index says of those of these files that it can recognise, so that a scan may be saved."""
         pairs = zip(paths, self._find_numbers(paths, storage), strict=True)
         known = {path: number for path, number in pairs if number is not None}
@@ -169,7 +169,7 @@ class IndexTable:
 
     def mismatches(self, actual: FileIndex, storage: Storage) -> Iterator[Damage]:
         """Checks every entry for one data file against a scan of it."""
-        indexed = self.reusable([actual.path], storage).get(actual.path)
+        indexed = self.find_reusable([actual.path], storage).get(actual.path)
         if damage := compare(indexed, self.path, actual) if indexed else self._describe_unlisted(actual.path):
             yield damage
         elif indexed and indexed.seek_points and not actual.damage:

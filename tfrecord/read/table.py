@@ -24,7 +24,7 @@ from tfrecord.base.workers import in_order
 from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import HEADER_SIZE, is_header_for
 from tfrecord.index.diagnosis import BAD_SEEK_POINTS, INDEX_AT_FAULT, Rescans, compare, mismatch, unmoved_part
-from tfrecord.index.discovery import Part, discover, find_crcs
+from tfrecord.index.discovery import IndexedFiles, discover, find_crcs
 from tfrecord.index.entry import FileIndex
 from tfrecord.index.table import CODECS, ENTRY_FIELDS, IndexTable
 from tfrecord.inflate.content import content_of
@@ -89,7 +89,7 @@ class Reachable(NamedTuple):
 class RecordTable:
     """Shared by all threads. It holds no data file open."""
 
-    def __init__(self, paths: list[str], parts: list[Part], rescan: Rescans | None = None) -> None:
+    def __init__(self, paths: list[str], parts: list[IndexedFiles], rescan: Rescans | None = None) -> None:
         self.paths, self.parts, self._rescan = paths, parts, rescan or Rescans()
         self.entries = np.zeros(len(paths), ENTRY)
         self.stamps = np.zeros(len(paths), np.uint64)  # each file's, when it last passed its check
@@ -134,7 +134,7 @@ class RecordTable:
     @classmethod
     def join(cls, tables: Sequence[RecordTable]) -> RecordTable:
         paths: list[str] = []
-        parts: list[Part] = []
+        parts: list[IndexedFiles] = []
         for table in tables:
             parts += [
                 part._replace(positions=[len(paths) + at for at in part.positions]) for part in table.parts
