@@ -53,8 +53,9 @@ class Wanted(NamedTuple):
 
 
 class IndirectFiles:
-    def __init__(self, table: RecordTable, threads: int) -> None:
-        self._table = table
+    def __init__(self, table: RecordTable, threads: int, max_waste: float | None = None) -> None:
+        """With `max_waste`, no more than that share of the wanted bytes is fetched besides them."""
+        self._table, self._max_waste = table, max_waste
         self._threads = REMOTE_REQUESTS if table.remote else threads
         self._plain: OpenFiles[File] = OpenFiles()
         self._compressed: OpenFiles[CompressedFile] = OpenFiles(MAX_COMPRESSED_FILES)
@@ -80,8 +81,8 @@ class IndirectFiles:
             if self._table.entries["codec"][number]:
                 return self._open_compressed(number).plan(wanted)
             file = self._open_plain(number)
-            read = file.read_batch if is_stretch else file.read
-            return [partial(_fetch, read, wanted, each) for each in _requests(wanted)]
+            read = file.read_batch if is_stretch and self._max_waste is None else file.read
+            return [partial(_fetch, read, wanted, each) for each in _requests(wanted, self._max_waste)]
 
         for first in range(0, len(runs), group_size):
             group = runs[first : first + group_size]
@@ -113,11 +114,15 @@ class IndirectFiles:
         return file
 
 
-def _requests(wanted: Wanted) -> Iterator[slice]:
+def _requests(wanted: Wanted, max_waste: float | None) -> Iterator[slice]:
     """Rows that are near enough to each other to share a request."""
     offsets, sizes = wanted.offsets, wanted.sizes
     gaps = offsets[1:] - offsets[:-1] - sizes[:-1]
-    starts_request = np.concatenate([[True], (offsets[1:] < offsets[:-1]) | (gaps > REMOTE_GAP)])
+    is_far = gaps > REMOTE_GAP
+    if max_waste is not None:
+        narrowest_first = gaps.argsort()
+        is_far[narrowest_first] |= gaps[narrowest_first].clip(0).cumsum() > max_waste * sizes.sum()
+    starts_request = np.concatenate([[True], (offsets[1:] < offsets[:-1]) | is_far])
     origins = offsets[np.flatnonzero(starts_request)][np.cumsum(starts_request) - 1]
     spans = (offsets - origins) // REMOTE_SPAN
     starts_request[1:] |= spans[1:] != spans[:-1]
