@@ -129,22 +129,22 @@ def _split_query(path: str) -> tuple[str, str]:
 def _drop_secrets(url: str) -> str:
     """The result is the same for every signature of an object."""
     address, query = _split_query(url)
-    return _LOGIN.sub(_user_alone, address) + (query and _unsigned(query[1:]))
+    return _LOGIN.sub(_drop_password, address) + (query and _drop_signature(query[1:]))
 
 
 def redacted(text: str) -> str:
     """For another library's message, which may quote a URL as it was given."""
     if "://" not in text:
         return text
-    return _QUERY_IN_TEXT.sub(lambda url: url[1] + _unsigned(url[2]), _LOGIN.sub(_user_alone, text))
+    return _QUERY_IN_TEXT.sub(lambda url: url[1] + _drop_signature(url[2]), _LOGIN.sub(_drop_password, text))
 
 
-def _user_alone(login: re.Match[str]) -> str:
+def _drop_password(login: re.Match[str]) -> str:
     """Over HTTP, the user's name is often a token too."""
     return login[1] if is_web(login[1]) else f"{login[1]}{login[2]}@"
 
 
-def _unsigned(query: str) -> str:
+def _drop_signature(query: str) -> str:
     parameters = query.split("&")
     is_nginx_link = {"md5", "expires"} <= {each.partition("=")[0] for each in parameters}
     if not (is_nginx_link or any(map(_SECRET.match, parameters))):

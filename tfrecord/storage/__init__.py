@@ -128,7 +128,7 @@ class Storage:
             self._options.note_signed_url()
         server = server_of(signed_form(url))
         if server not in self._remotes:
-            with forks.postponed():
+            with forks.postpone():
                 from tfrecord.storage.remote import RemoteStore
 
                 self._remotes.setdefault(server, RemoteStore(signed_form(url), dict(self._options)))

@@ -29,7 +29,7 @@ _gate = _Gate()
 
 
 @contextmanager
-def postponed() -> Iterator[None]:
+def postpone() -> Iterator[None]:
     """Forks wait for this block. Any number of threads may be in one."""
     gate = _gate
     with gate.changed:

@@ -20,7 +20,7 @@ from urllib.parse import unquote
 from tfrecord import _native
 from tfrecord.base.urls import is_web
 from tfrecord.storage.listing import Entries, LocalLister
-from tfrecord.storage.remote.failures import leads_outside, no_ranges, replaced
+from tfrecord.storage.remote.failures import make_no_ranges_error, make_outside_error, make_replaced_error
 from tfrecord.storage.remote.watch import WATCH, Server, acquire
 
 Info = dict[str, Any]
@@ -104,7 +104,7 @@ class Client:
                 self._check_unchanged(url, stat, afresh=True)
             raise
         if len(data) > len(span):
-            raise no_ranges()
+            raise make_no_ranges_error()
         if len(data) < len(span):  # the file's size is known, so this says nothing about its records
             self._check_unchanged(url, stat, afresh=True)
             raise ConnectionError(f"asked for {len(span)} bytes at offset {span.start} and got {len(data)}")
@@ -184,9 +184,8 @@ class Client:
         return WATCH.get().wait(future, is_long, grace)
 
     def _call(self, work: partial[Any], grace: float = 0) -> Any:
-        return WATCH.get().wait(
-            on_a_thread(work), True, grace
-        )  # it cannot be cancelled, so it is not sent again
+        # A thread cannot be cancelled, so the request counts as long and is never sent again.
+        return WATCH.get().wait(on_a_thread(work), True, grace)
 
     def _get(
         self, stat: Stat, span: range | None, method: str, *args: Any, **options: Any
@@ -199,7 +198,7 @@ class Client:
         if afresh:
             self.forget_listings()
         if self.stat(url).stamp != stat.stamp:
-            raise replaced()
+            raise make_replaced_error()
 
     def _stat_of(self, info: Info) -> Stat:
         version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
@@ -218,7 +217,7 @@ class Client:
             if not _lies_within(entry["name"], listed_as):
                 if kind == "directory":  # such as an index page's link to its parent
                     continue
-                raise leads_outside(entry["name"])
+                raise make_outside_error(entry["name"])
             if kind not in ("file", "directory"):  # a link, which stays in even if it dangles
                 with suppress(FileNotFoundError):
                     kind = "directory" if self.stat(path).is_folder else kind
@@ -288,9 +287,8 @@ def _report_failed_walks(file_system: Any) -> None:
 
     name = "_walk" if file_system.async_impl else "walk"
     walk = getattr(file_system, name)
-    if (
-        "on_error" in inspect.signature(walk).parameters or walk.__module__ == "s3fs.core"
-    ):  # it passes them on
+    # s3fs passes unknown arguments on to the walk that takes `on_error`.
+    if "on_error" in inspect.signature(walk).parameters or walk.__module__ == "s3fs.core":
         setattr(file_system, name, partial(walk, on_error=on_error))
 
 

@@ -75,19 +75,18 @@ def _with_retries(request: Callable[[], Result], watch: Watch, name: str, hide_c
             continue
         except Exception as error:  # each client library has its own
             failure = error
-        final = failures.lasting(failure, name)
+        final = failures.make_final_error(failure, name)
         if not final and watch.rested > rested:  # the watch has waited as told, and limits such waits itself
             first_failure = 0.0
             continue
         tries, first_failure = tries + 1, first_failure or time.monotonic()
         if not final and (tries > len(PAUSES) or time.monotonic() - first_failure > RETRY_TIMEOUT):
-            reason = failures.underlying(failure)
+            reason = failures.find_cause(failure)
             final = OSError(
                 errno.EIO, f"{type(reason).__name__}: {failures.quote(reason)} ({tries} tries)", name
             )
-        if isinstance(
-            final, FileNotFoundError
-        ):  # an everyday answer, so no cycle may keep the callers' locals
+        # An absent file is an everyday answer, so no cycle may keep the callers' locals alive.
+        if isinstance(final, FileNotFoundError):
             failure.__traceback__ = None
         try:
             if final:
@@ -118,7 +117,7 @@ class _Pool:
         if key not in self._clients:
             acquire(self._lock)
             try:
-                with forks.postponed():
+                with forks.postpone():
                     self._clients[key] = self._clients.get(key) or self._connect(url, options)
             finally:
                 self._lock.release()
@@ -199,7 +198,7 @@ class _EventLoop(asyncio.SelectorEventLoop):
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         """Resolves names and loads certificates. An executor would refuse that while the program exits."""
-        return asyncio.wrap_future(on_a_thread(partial(forks.postponed()(func), *args)), loop=self)
+        return asyncio.wrap_future(on_a_thread(partial(forks.postpone()(func), *args)), loop=self)
 
     def _pause(self, until_forked: ExitStack) -> None:
         paused, forked = threading.Event(), threading.Event()

@@ -19,15 +19,15 @@ class Final(OSError):
     """A failure that neither we nor a client library may try again."""
 
 
-def replaced() -> Final:
+def make_replaced_error() -> Final:
     return Final(errno.ESTALE, REPLACED)
 
 
-def no_ranges() -> Final:
+def make_no_ranges_error() -> Final:
     return Final(errno.ESPIPE, f"The server does not serve byte ranges of this file; {DOWNLOAD_IT}")
 
 
-def leads_outside(name: str) -> Final:
+def make_outside_error(name: str) -> Final:
     cure = "remove that entry, or name the files that you mean"
     return Final(errno.EINVAL, f"Its listing has {as_path(name)!r}, which lies outside the folder; {cure}")
 
@@ -44,19 +44,19 @@ def quote(said: object) -> str:
     return printable(redacted(" ".join(str(said).split())))
 
 
-def underlying(error: Exception) -> BaseException:
+def find_cause(error: Exception) -> BaseException:
     """fsspec's HTTP client says "not found" for any failure, with the real one as the cause."""
     cause = error.__cause__
     is_disguised = isinstance(cause, OSError) or type(cause).__module__.startswith(("aiohttp.", "asyncio."))
     return cause if cause and is_disguised and isinstance(error, FileNotFoundError) else error
 
 
-def lasting(error: Exception, name: str) -> Exception | None:
+def make_final_error(error: Exception, name: str) -> Exception | None:
     """What to raise if another try cannot help."""
-    reason = underlying(error)
+    reason = find_cause(error)
     status, said = _status(reason), quote(reason)
     if status == 416:  # no read goes past the size that the file had
-        reason = replaced()
+        reason = make_replaced_error()
     if isinstance(reason, Final):
         return OSError(reason.errno, reason.strerror, name)
     if isinstance(reason, FileNotFoundError) or status in (404, 410):

@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from tfrecord.storage.remote.client import Client, Info, Stat
-from tfrecord.storage.remote.failures import Final, replaced
+from tfrecord.storage.remote.failures import Final, make_replaced_error
 from tfrecord.storage.remote.watch import WATCH
 
 COPY_POLL = 0.5  # seconds between two looks at a copy that Azure is making
@@ -95,7 +95,7 @@ class AzureClient(Client):
         async with blob:
             stream = await blob.download_blob(version_id=version, decompress=False, **part)
             if stream.properties.etag.strip('"') != str(stat.version).strip('"'):
-                raise replaced()
+                raise make_replaced_error()
             if span:
                 return bytes(await stream.readall())
             with open(target, "wb") as file:

@@ -23,7 +23,7 @@ import aiohttp
 from tfrecord.base.urls import address_of
 from tfrecord.storage.listing import Entries
 from tfrecord.storage.remote.client import Client, Info, Stat
-from tfrecord.storage.remote.failures import Final, no_ranges, replaced
+from tfrecord.storage.remote.failures import Final, make_no_ranges_error, make_replaced_error
 from tfrecord.storage.remote.watch import WATCH
 
 S3_CONNECTIONS = 64  # its client's default of 10 would hold back concurrent reads
@@ -48,20 +48,20 @@ class Exchange:
         if self.stat is None or reply.method != "GET":
             return
         if name := next((name for name in self.stat.headers if name in reply.headers), None):
-            if _bare(reply.headers[name]) != _bare(self.stat.headers[name]):
-                raise replaced()
+            if _unquote(reply.headers[name]) != _unquote(self.stat.headers[name]):
+                raise make_replaced_error()
             self.is_confirmed = True
         if self.span is None:
             return
         if served := _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", "")):
             if served[2] not in ("*", str(self.stat.size)):
-                raise replaced()
+                raise make_replaced_error()
             if int(served[1]) != self.span.start:
                 raise ConnectionError(f"asked for bytes from offset {self.span.start} and got {served[0]}")
         is_whole = reply.status == 200 and not served
         length = reply.content_length or (self.stat.size if is_whole else 0) or 0
         if length > len(self.span):
-            raise no_ranges()
+            raise make_no_ranges_error()
 
 
 EXCHANGE: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
@@ -78,7 +78,7 @@ async def on_reply(reply: aiohttp.ClientResponse) -> None:
             if exchange:
                 exchange.check(reply)
         elif reply.status == 416 and exchange and exchange.span:
-            raise replaced()
+            raise make_replaced_error()
         elif reply.status in (429, 503) and (seconds := _retry_after(reply.headers)) is not None:
             await watch.rest(max(MIN_REST, seconds))
         elif reply.status == 429:
@@ -88,7 +88,7 @@ async def on_reply(reply: aiohttp.ClientResponse) -> None:
         raise
 
 
-def _bare(validator: str) -> str:
+def _unquote(validator: str) -> str:
     return validator.removeprefix("W/").strip('"')
 
 
@@ -131,7 +131,7 @@ class HttpClient(WebClient):
 
     def __init__(self, file_system: Any) -> None:
         super().__init__(file_system)
-        file_system.client_kwargs = _traced(file_system.client_kwargs)
+        file_system.client_kwargs = _add_tracing(file_system.client_kwargs)
 
     def stat(self, url: str) -> Stat:
         exchange = Exchange()
@@ -154,7 +154,7 @@ class HttpClient(WebClient):
 class GcsClient(WebClient):
     def __init__(self, file_system: Any) -> None:
         super().__init__(file_system)
-        file_system.session_kwargs = _traced(file_system.session_kwargs)
+        file_system.session_kwargs = _add_tracing(file_system.session_kwargs)
         file_system.session_kwargs["trace_configs"][-1].on_request_end.append(_stop_if_unauthorised)
 
     def _stat_of(self, info: Info) -> Stat:
@@ -186,7 +186,7 @@ class S3Client(WebClient):
         return max(super()._asked_timeout(), float(tries * self.file_system.read_timeout))
 
 
-def _traced(session_options: dict[str, Any]) -> dict[str, Any]:
+def _add_tracing(session_options: dict[str, Any]) -> dict[str, Any]:
     """The options for an aiohttp session that reports to us, and hands over bytes as they are stored."""
     trace = aiohttp.TraceConfig()
     trace.on_request_start.append(_choose_encoding)
