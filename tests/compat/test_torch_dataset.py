@@ -1,8 +1,9 @@
 """Which records the workers of a real DataLoader get."""
 
 import traceback
-import warnings
+from itertools import islice
 
+import numpy as np
 import pytest
 
 pytest.importorskip("torch")
@@ -46,10 +47,6 @@ def assert_fails(batches, error_type, message):
     del raised
 
 
-def strict(worker):
-    warnings.filterwarnings("error", ".* has no index")
-
-
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_share_files_that_have_no_index_and_shuffle_each_epoch_anew(method):
     chain = TFRecordDataset("0", None, ["n"], 3) + MultiTFRecordDataset(
@@ -83,30 +80,59 @@ class TakesItsTurn(TFRecordDataset):
 
 
 def set_path(worker):
-    strict(worker)
     get_worker_info().dataset.data_path = str(worker)
 
 
-def test_a_program_that_shares_the_work_out_itself_loses_no_record():
-    assert sorted(epoch(loader(OpensItsOwnFile(), worker_init_fn=strict))) == ALL
-    assert sorted(epoch(loader(TFRecordDataset("0", None), worker_init_fn=set_path))) == ALL
-    assert sorted(epoch(loader(PicksAnOpenFile()))) == ALL
-    assert sorted(epoch(loader(TakesItsTurn("0", None)))) == ALL[:11]
-
-
-def test_workers_warn_where_they_cannot_tell():
-    assert_fails(loader(PicksAnOpenFile(), worker_init_fn=strict), UserWarning, "gets all its records")
+def find_share():
+    worker = get_worker_info()
+    return (worker.id, worker.num_workers) if worker else (0, 1)
 
 
 class Wraps(IterableDataset):
-    def __init__(self, inner):
-        self.inner = inner
+    def __init__(self, index=None):
+        self.inner = TFRecordDataset("0", index)
 
     def __iter__(self):
         yield from self.inner
 
 
-def test_a_wrapper_that_would_give_each_record_twice_is_refused():
-    assert_fails(loader(Wraps(TFRecordDataset("0", None))), ValueError, "Give it an index")
+class Strides(Wraps):
+    def __iter__(self):
+        first, step = find_share()
+        return islice(self.inner, first, None, step)
+
+
+class TakesARange(Wraps):
+    def __iter__(self):
+        yield from islice(self.inner, self.start, self.start + 6)
+
+
+def set_range(worker):
+    get_worker_info().dataset.start = 6 * worker
+
+
+class Seeds(Wraps):
+    def __iter__(self):
+        number, workers = find_share()
+        key = 7 * workers + number
+        print("worker", number)
+        draws = np.random.default_rng(key)
+        for record in self.inner:
+            if draws.random() < 1:
+                yield {**record, "worker": get_worker_info().id}
+
+
+def test_a_program_that_shares_the_work_out_itself_loses_no_record():
+    assert sorted(epoch(loader(OpensItsOwnFile()))) == ALL
+    assert sorted(epoch(loader(TFRecordDataset("0", None), worker_init_fn=set_path))) == ALL
+    assert sorted(epoch(loader(PicksAnOpenFile()))) == ALL
+    assert sorted(epoch(loader(TakesItsTurn("0", None)))) == ALL[:11]
+    assert sorted(epoch(loader(Strides()))) == ALL[:11]
+    assert sorted(epoch(loader(TakesARange(), worker_init_fn=set_range))) == ALL[:11]
+
+
+@pytest.mark.parametrize("wrapper", [Wraps, Seeds])
+def test_a_wrapper_that_would_give_each_record_twice_is_refused(wrapper):
+    assert_fails(loader(wrapper()), ValueError, "Give it an index")
     tfrecord.tools.create_index("0", "index")
-    assert sorted(epoch(loader(Wraps(TFRecordDataset("0", "index"))))) == ALL[:11]
+    assert sorted(epoch(loader(wrapper("index")))) == ALL[:11]

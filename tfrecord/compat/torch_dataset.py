@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from inspect import iscode, isfunction
-from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch.utils.data import ChainDataset, IterableDataset, get_worker_info
 
-from tfrecord.base.messages import warn
 from tfrecord.compat import iterator_utils, reader
 from tfrecord.compat.messages import Description
 from tfrecord.compat.stream import Shard
+from tfrecord.compat.wrappers import shares_work
 
 if TYPE_CHECKING:
     from tfrecord.storage import Path
@@ -44,25 +42,17 @@ class _Records(IterableDataset):  # type: ignore[misc]
             _seed_once(worker.seed)
             if has_index or (not self._is_workers_own and _passes_on(worker.dataset, self)):
                 shard = worker.id, worker.num_workers
-            elif worker.num_workers > 1 and not self._is_workers_own:
-                self._check_wrapper(worker.dataset)
+            elif worker.num_workers > 1 and not (self._is_workers_own or shares_work(worker.dataset)):
+                raise ValueError(
+                    f"this {type(self).__name__} has no index, and the code between it and the DataLoader "
+                    "does not choose by the worker's id, so each worker would give all its records. Give it "
+                    "an index (`tfrecord index --format dali`), and the workers share them. If your code "
+                    "does share the work out, make the data set inside the worker"
+                )
         records = load(shard)
         if self.shuffle_queue_size:
             records = iterator_utils.shuffle_iterator(records, self.shuffle_queue_size)
         return map(self.transform, records) if self.transform else records
-
-    def _check_wrapper(self, outer: object) -> None:
-        """Code that never asks which worker it runs in cannot be sharing the work out."""
-        problem = (
-            f"this {type(self).__name__} has no index, and other code stands between it and the DataLoader, "
-            "so each worker that iterates it gets all its records"
-        )
-        if not _asks_for_worker(outer):
-            raise ValueError(
-                f"{problem}. Give it an index (`tfrecord index --format dali`), and the workers share them. "
-                "If your code gives each worker its own files, make the data set inside the worker"
-            )
-        warn(f"{problem}. Unless that code shares the work out, give it an index")
 
 
 class TFRecordDataset(_Records):
@@ -138,21 +128,6 @@ def _passes_on(outer: object, inner: _Records) -> bool:
     if iterate is ChainDataset.__iter__:
         return any(_passes_on(each, inner) for each in outer.datasets)  # type: ignore[attr-defined]
     return outer is inner and iterate in (TFRecordDataset.__iter__, MultiTFRecordDataset.__iter__)
-
-
-def _asks_for_worker(outer: object) -> bool:
-    """Whether a caller, or a method of the DataLoader's data set, uses `get_worker_info`."""
-    ours = (__name__, "torch.")
-    callers = [
-        frame.f_code
-        for frame, _ in walk_stack(None)
-        if not frame.f_globals.get("__name__", "").startswith(ours)
-    ]
-    methods = (each for kind in type(outer).__mro__ for each in vars(kind).values() if isfunction(each))
-    callers += [each.__code__ for each in methods if not each.__module__.startswith(ours)]
-    for code in callers:  # which grows by the generators and lambdas inside each
-        callers += (each for each in code.co_consts if iscode(each))
-    return any("get_worker_info" in code.co_names for code in callers)
 
 
 @cache
