@@ -24,4 +24,9 @@ except ValueError as error:
 # The manual's recipe: the processes' batches are the parts of one global array.
 sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
 shapes = [jax.make_array_from_process_local_data(sharding, batch)["n"].shape for batch in loader]
-print(json.dumps({"seen": seen, "in_order": in_order, "shapes": shapes}))
+
+try:
+    own_seed = len(list(tfrecord.Loader(ds, 4, shuffle=True, seed=42 + int(rank))))
+except ValueError as error:
+    own_seed = str(error)
+print(json.dumps({"seen": seen, "own_seed": own_seed, "in_order": in_order, "shapes": shapes}))

@@ -60,3 +60,5 @@ def test_each_process_of_jax_distributed_takes_its_shard(tmp_path):
     assert sorted(first["seen"] + second["seen"]) == list(range(21))
     assert first["shapes"] == second["shapes"] == [[8]] * 3
     assert "2 ranks are running, and this loader is in order" in first["in_order"]
+    assert "rank 0 has seed=42, and rank 1 has seed=43" in first["own_seed"]
+    assert "rank 1 has seed=43, and rank 0 has seed=42" in second["own_seed"]

@@ -1,4 +1,4 @@
-"""Compares the loops of PyTorch's ranks through their group's store, which needs no collective.
+"""Compares the loops of PyTorch's or JAX's ranks through their group's store, which needs no collective.
 
 Each rank watches the next, in a ring, so its work does not grow with the job. Under each loop's description,
 a rank publishes how often it has begun and finished that loop, and under its own rank, which loop it is in.
@@ -20,7 +20,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tfrecord.base.messages import log_event
-from tfrecord.feed.ranks import Rank, can_use_store, find_torch_group, find_torch_rank
+from tfrecord.feed.ranks import Rank, find_group_with_store, find_rank, find_torch_group
 from tfrecord.order.order import digest_of
 from tfrecord.order.schedule import UNREPEATABLE_SAMPLER
 
@@ -28,6 +28,7 @@ FAR = 8  # batches; fewer may be a peek
 MARGIN = 4  # ranks that leave a loop at the same step may have read further ahead by this factor
 SHORT_LOOPS, SHORT_LOOPS_KEPT = 3, 8  # left before that; so many count as one that has come far
 QUIET_SECONDS = 5  # of waiting, before it is logged
+JAX_TIMEOUT = 600  # seconds; JAX has none of its own for a collective, and this is PyTorch's for NCCL
 
 CURES = {
     "seed": "Give every rank the same seed; the loader makes their batches differ",
@@ -42,14 +43,42 @@ CURES = {
 _boards: WeakKeyDictionary[object, Board] = WeakKeyDictionary()  # by process group
 
 
+class TorchStore:
+    def __init__(self, distributed: ModuleType) -> None:
+        self._store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
+        self.timeout = _find_timeout(distributed.group.WORLD, self._store)
+
+    def write(self, key: str, value: str) -> None:
+        self._store.set(key, value)
+
+    def read(self, key: str) -> Any:
+        return self._store.get(key) if self._store.check([key]) else None  # or `get` would wait
+
+
+class JaxStore:
+    timeout = JAX_TIMEOUT
+
+    def __init__(self, group: Any) -> None:
+        self._group = group
+
+    def write(self, key: str, value: str) -> None:
+        self._group.client.key_value_set(key, value, allow_overwrite=True)
+
+    def read(self, key: str) -> Any:
+        try:
+            return self._group.client.key_value_try_get(key)
+        except RuntimeError as error:
+            if "NOT_FOUND" in str(error):
+                return None
+            raise
+
+
 class Board:
     """What this rank has published in one group, and its view of the next rank."""
 
-    def __init__(self, distributed: ModuleType) -> None:
-        self.rank = distributed.get_rank()
-        self.other = (self.rank + 1) % distributed.get_world_size()
-        self._store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
-        self.timeout = _find_timeout(distributed.group.WORLD, self._store)
+    def __init__(self, rank: Rank, store: TorchStore | JaxStore) -> None:
+        self.rank, self.other = rank.id, (rank.id + 1) % rank.of
+        self._store, self.timeout = store, store.timeout
         self.begun: Counter[str] = Counter()  # each by the key of a loop
         self.finished: Counter[str] = Counter()
         self.furthest: dict[str, float] = {}
@@ -93,11 +122,10 @@ class Board:
         return min(product(self.unmatched.values(), theirs), key=lambda pair: len(_list_differences(*pair)))
 
     def _write(self, name: str, value: object) -> None:
-        self._store.set(f"tfrecord/{name}", json.dumps(value))
+        self._store.write(f"tfrecord/{name}", json.dumps(value))
 
     def _read(self, name: str) -> Any:
-        is_there = self._store.check([f"tfrecord/{name}"])  # or `get` would wait
-        return json.loads(self._store.get(f"tfrecord/{name}")) if is_there else None
+        return json.loads(self._store.read(f"tfrecord/{name}") or "null")
 
 
 class Comparison:
@@ -118,21 +146,21 @@ class Comparison:
 
     @classmethod
     def begin(cls, shard: Rank, description: dict[str, Any], waits: bool) -> Comparison | None:
-        """None unless the shards are the ranks of a PyTorch group whose store this process may use."""
-        distributed = find_torch_group()
-        if distributed is None or shard != find_torch_rank() or not can_use_store():
+        """None unless the shards are the ranks of a group whose store this process may use."""
+        group, distributed = find_group_with_store(), find_torch_group()
+        if group is None or shard != find_rank():
             return None
-        if distributed.get_backend() == "fake":  # PyTorch's stand-in for ranks that do not exist
+        if distributed and distributed.get_backend() == "fake":  # its other ranks do not exist
             return None
         with suppress(RuntimeError):
-            group = distributed.group.WORLD
-            board = _boards.get(group) or _boards.setdefault(group, Board(distributed))
-            return cls(board, description, waits)
+            if group not in _boards:
+                _boards[group] = Board(shard, TorchStore(distributed) if distributed else JaxStore(group))
+            return cls(_boards[group], description, waits)
         return None
 
     @property
     def _is_open(self) -> bool:
-        return not self._is_over and can_use_store()
+        return not self._is_over and find_group_with_store() is not None
 
     def compare(self, taken: int) -> None:
         """Touches the store only when the count of batches has doubled, and never waits."""

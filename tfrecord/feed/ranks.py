@@ -63,7 +63,7 @@ class ShardRequest:
         shard_id, num_shards = self._shard_id, self._num_shards
         if num_shards is not None and (shard_id is not None or num_shards == 1):
             return ShardChoice(shard_id or 0, num_shards, is_given=True)
-        rank = find_torch_rank() or _find_jax_rank()
+        rank = find_rank()
         if num_shards is not None and (rank is None or rank.of != num_shards):
             there = "there is no process group" if rank is None else f"the process group has {rank.of}"
             doubt = f"num_shards={num_shards} does not say which shard is this process's, and {there}"
@@ -88,7 +88,7 @@ class ShardRequest:
         return ShardChoice(*rank)
 
     def _count_data_ranks(self) -> int:
-        rank = find_torch_rank()
+        rank = find_torch_group() and find_rank()
         return 1 if rank is None or self._find_model_axis(True) else rank.of
 
     def _find_model_axis(self, seek_mesh: bool) -> str | None:
@@ -115,24 +115,31 @@ def find_torch_group() -> ModuleType | None:
     )
 
 
-def can_use_store() -> bool:
+def find_rank() -> Rank | None:
+    if distributed := find_torch_group():
+        return Rank(distributed.get_rank(), distributed.get_world_size())
+    jax = _find_jax_group() and sys.modules["jax"]
+    return Rank(jax.process_index(), jax.process_count()) if jax else None
+
+
+def find_group_with_store() -> Any:
     """A forked child sees its parent's group, but would garble their one connection to the store."""
+    group = _find_group()
+    return None if group is None or count_workers() or group in _inherited else group
+
+
+def _find_group() -> Any:
     distributed = find_torch_group()
-    return distributed is not None and not count_workers() and distributed.group.WORLD not in _inherited
+    return distributed.group.WORLD if distributed else _find_jax_group()
 
 
 def _note_inherited_group() -> None:
-    if distributed := find_torch_group():
-        _inherited.add(distributed.group.WORLD)
+    if (group := _find_group()) is not None:
+        _inherited.add(group)
 
 
 _inherited: WeakSet[object] = WeakSet()
 os.register_at_fork(after_in_child=_note_inherited_group)
-
-
-def find_torch_rank() -> Rank | None:
-    distributed = find_torch_group()
-    return Rank(distributed.get_rank(), distributed.get_world_size()) if distributed else None
 
 
 def count_workers() -> int:
@@ -161,14 +168,10 @@ def _is_alive(mesh: Any, axis: int) -> bool:
         return False
 
 
-def _find_jax_rank() -> Rank | None:
-    jax = sys.modules.get("jax")
-    is_initialized = getattr(getattr(jax, "distributed", None), "is_initialized", None)
-    return (
-        Rank(jax.process_index(), jax.process_count())
-        if jax and is_initialized and is_initialized()
-        else None
-    )
+def _find_jax_group() -> Any:
+    """What `jax.distributed.initialize` has filled in. JAX has no public way to its store."""
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    return state if state and state.client else None
 
 
 def _find_launcher_variable() -> str | None:
