@@ -13,26 +13,31 @@ from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.records import Records
 from tfrecord.schema.batches import concatenated, taken
 from tfrecord.schema.output import OutputType
-from tfrecord.schema.spec import Features, Spec, output_types
+from tfrecord.schema.spec import Features, Spec
 from tfrecord.schema.table import Assemble, Decoded, Misfit, Table
 
 SourceOf = Callable[[Integers], Integers]  # from ids to the numbers of their sources
+Merge = Callable[[list[Any], Integers], Any]  # joins one output of several batches, and takes these rows
 
 
-def joined_specs(sources: Sequence[Features], source_of: SourceOf) -> Features:
+def _merge(parts: list[Any], rows: Integers) -> Any:
+    return taken(concatenated(parts), rows)
+
+
+def joined_specs(sources: Sequence[Features], source_of: SourceOf, merge: Merge = _merge) -> Features:
     """Specs that read each row as its own source does. Those that all sources share stay as they are."""
     first = sources[0]
     differing = [name for name in first if any(each[name] != first[name] for each in sources[1:])]
     if not differing:
         return first
-    variants = Variants([{name: each[name] for name in differing} for each in sources], source_of)
+    variants = Variants([{name: each[name] for name in differing} for each in sources], source_of, merge)
     return {name: Variant(spec, variants) if name in differing else spec for name, spec in first.items()}
 
 
 class Variants:
-    def __init__(self, sources: Sequence[Features], source_of: SourceOf) -> None:
+    def __init__(self, sources: Sequence[Features], source_of: SourceOf, merge: Merge) -> None:
         self._get_decoder = cache(lambda number, limit: CpuDecoder(sources[number], max_claimed=limit))
-        self._types, self._source_of = output_types(sources[0]), source_of
+        self._names, self._source_of, self._merge = list(sources[0]), source_of, merge
 
     def decode(self, records: Records, max_claimed: int | None) -> dict[str, Any]:
         numbers = self._source_of(records.ids)
@@ -44,7 +49,7 @@ class Variants:
                 raise Misfit(int(rows[np.flatnonzero(some.status)[0]]), 0, "")
             parts.append(part)
         back = numbers.argsort(kind="stable").argsort()
-        return {name: taken(concatenated([part[name] for part in parts]), back) for name in self._types}
+        return {name: self._merge([part[name] for part in parts], back) for name in self._names}
 
 
 class Variant(Spec):
