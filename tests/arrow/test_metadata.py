@@ -1,5 +1,6 @@
 """A schema carries its specs, which a Writer without features follows."""
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -92,3 +93,28 @@ def test_pandas_keeps_integers_that_have_gaps(table, features):
     frame = table(payloads, features).to_pandas()
     assert list(map(str, frame.dtypes)) == ["Int64", "Int64", "int64"]
     assert written(frame) == files.framed(payloads)
+
+
+EPISODES = [
+    example(n=integers(n), x=integers(n, 7))
+    + feature_lists(
+        pose=[floats(n, 1), floats(2, 3)], words=[strings(b"a")] * (n + 1), x=[integers(4), integers(5)]
+    )
+    for n in range(3)
+]
+
+
+def test_feature_lists_come_back_from_pandas(table, tmp_path):
+    frame = table(EPISODES).to_pandas()
+    assert written(frame) == files.framed(EPISODES)
+    assert written(frame[frame["n"] > 0].reset_index(drop=True)) == files.framed(EPISODES[1:])
+    frame.to_parquet(tmp_path / "from pandas")
+    pq.write_table(table(EPISODES), tmp_path / "from arrow")
+    for name in ("from pandas", "from arrow"):
+        assert written(pd.read_parquet(tmp_path / name)) == files.framed(EPISODES)
+
+
+def test_a_feature_list_that_pandas_has_reduced_is_stored_by_its_type(table):
+    frame = table(EPISODES).to_pandas()[["words"]]
+    frame["words"] = frame["words"].map(len)
+    assert written(frame) == files.framed(example(words=integers(n)) for n in (1, 2, 3))

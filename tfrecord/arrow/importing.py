@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrecord.arrow.metadata import restore_feature_lists
 from tfrecord.base.arrays import offsets_of
 from tfrecord.format.encoding import NO_STRINGS
 from tfrecord.schema.batches import Sparse, split_list
@@ -22,8 +23,10 @@ _STRINGS = {"string", "large_string", "string_view", "binary", "large_binary", "
 def as_table(batch: Any) -> pa.Table:
     """The columns of an Arrow batch or table, or of a frame. A named index of pandas is among them."""
     pandas = sys.modules.get("pandas")
-    is_pandas = pandas and isinstance(batch, pandas.DataFrame)
-    table = pa.Table.from_pandas(batch, preserve_index=True) if is_pandas else pa.table(batch)
+    if pandas and isinstance(batch, pandas.DataFrame):
+        table = restore_feature_lists(pa.Table.from_pandas(batch, preserve_index=True), batch.attrs)
+    else:
+        table = pa.table(batch)
     if len(set(table.column_names)) < table.num_columns:
         raise ValueError(f"each column needs a name of its own, but these have {table.column_names}")
     return table.select([name for name in table.column_names if not name.startswith("__index_level_")])

@@ -2,13 +2,16 @@
 
 A spec is in its own field's metadata, as the source code that makes it. So it stays with a column that is
 selected, renamed or saved as Parquet, and goes when the column is replaced.
+
+pandas drops a field's metadata, and keeps a frame's `attrs`. So the specs of feature lists go there too,
+since no type can tell a feature list from a list in the context.
 """
 
 from __future__ import annotations
 
 import ast
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,13 +22,14 @@ from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, Length, VarLen
 from tfrecord.schema.raw import Raw
 from tfrecord.schema.rows import Mask, Payload, RecordId
-from tfrecord.schema.spec import Features, Spec
+from tfrecord.schema.spec import Features, Spec, stored_keys
 from tfrecord.schema.stack import Stack
 from tfrecord.schema.strings import Bytes, Hash, Text
 from tfrecord.schema.tensor import Tensor
 from tfrecord.schema.tfds_specs import Nested, OptionalRaw, ShapedList, Unsigned
 
 SPEC_KEY = b"tfrecord.spec"
+FEATURE_LISTS_KEY = "tfrecord.feature_lists"  # in a frame's `attrs`
 
 MAX_DEFAULT_SIZE = 64 << 10  # a default in a file could claim gigabytes, and only an edit needs it
 
@@ -40,7 +44,8 @@ def annotate(schema: pa.Schema, features: Features, with_gaps: Collection[str]) 
     """pandas would make floats of the integer columns that are `with_gaps`, and so round large ids."""
     has_payload = Payload() in features.values()
     fields = [_with_spec(field, features[field.name], has_payload) for field in schema]
-    if not with_gaps:
+    feature_lists = _find_feature_lists(pa.schema(fields))
+    if not (with_gaps or feature_lists):
         return pa.schema(fields)
     columns = []
     for name in with_gaps:
@@ -49,7 +54,19 @@ def annotate(schema: pa.Schema, features: Features, with_gaps: Collection[str]) 
         columns.append(
             {"name": name, "field_name": name, "pandas_type": dtype, "numpy_type": nullable, "metadata": None}
         )
-    return pa.schema(fields, {"pandas": json.dumps({"index_columns": [], "columns": columns})})
+    attributes = {FEATURE_LISTS_KEY: feature_lists} if feature_lists else {}
+    for_pandas = {"index_columns": [], "columns": columns, "attributes": attributes}
+    return pa.schema(fields, {"pandas": json.dumps(for_pandas)})
+
+
+def restore_feature_lists(table: pa.Table, attributes: Mapping[str, Any]) -> pa.Table:
+    """For a table that was made from a frame. A feature list that is no list any more loses its spec."""
+    sources, fields = attributes.get(FEATURE_LISTS_KEY, {}), []
+    for field in table.schema:
+        source = sources.get(field.name, "").encode()
+        fits = source and (pa.types.is_nested(field.type) or not isinstance(parse_spec(source), Sequence))
+        fields.append(field.with_metadata({SPEC_KEY: source}) if fits else field)
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 
 
 def find_spec_sources(schema: pa.Schema) -> dict[str, bytes]:
@@ -94,6 +111,14 @@ def parse_spec(source: bytes) -> Spec:
         f"its Arrow field has the spec {source[:200]!r}, which is not understood; "
         "upgrade tfrecord-gpu, or give the Writer features"
     )
+
+
+def _find_feature_lists(schema: pa.Schema) -> dict[str, str]:
+    """The sources of their specs, and of any spec that reads one of their keys from the context."""
+    specs = {name: parse_spec(source) for name, source in find_spec_sources(schema).items()}
+    lists = {name: spec for name, spec in specs.items() if isinstance(spec, Sequence)}
+    keys = stored_keys(lists)
+    return {name: spec.source() for name, spec in specs.items() if name in lists or name in keys}
 
 
 def _with_spec(field: pa.Field, spec: Spec, has_payload: bool) -> pa.Field:
