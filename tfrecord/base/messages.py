@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
+from tfrecord.base.progress import clear_bars
 from tfrecord.base.public import public
 
 TURNED = (
@@ -52,14 +53,16 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1  # noqa: SLF001
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tfrecord":
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), TFRecordWarning, stacklevel=level)
+    with clear_bars():
+        warnings.warn(printable(message), TFRecordWarning, stacklevel=level)
 
 
 def log_event(message: str) -> None:
     """For what happens during a run, such as a skip or a retry. Each is logged, however often it happens."""
     import logging  # late, for the sake of start-up time
 
-    logging.getLogger("tfrecord").warning("%s", printable(message))
+    with clear_bars():
+        logging.getLogger("tfrecord").warning("%s", printable(message))
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

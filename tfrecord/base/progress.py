@@ -6,16 +6,20 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
+
+from tfrecord.base.process import Owner
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 QUIET_SECONDS = 0.5  # work that is done by then shows no bar, and never imports one
 MAX_FILES_TO_MEASURE = 5000
+
+_drawn: dict[Progress, Owner] = {}  # those that have a bar now, and the process that draws it
 
 
 class Progress:
@@ -26,7 +30,7 @@ class Progress:
         self._is_shown = _is_watched()
         self._due = time.monotonic() + QUIET_SECONDS
         self._done: dict[str, int | None] = {}  # bytes passed, or None for all
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -35,6 +39,7 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._is_shown = False
         if self._bar is not None:
+            _drawn.pop(self, None)
             self._bar.close()
 
     def within(self, path: str) -> Callable[[int], None] | None:
@@ -52,6 +57,14 @@ class Progress:
                 self._bar.update(self._share(path) - before)
             elif time.monotonic() >= self._due:
                 self._open_bar()
+
+    @contextmanager
+    def hide(self) -> Iterator[None]:
+        """It holds no lock of tqdm's meanwhile, which a program's own logging may need."""
+        with self._lock:
+            self._bar.clear()
+            yield
+            self._bar.refresh()
 
     def _share(self, path: str) -> int:
         done = self._done.get(path, 0)
@@ -75,12 +88,17 @@ class Progress:
             leave=False,
             dynamic_ncols=True,
         )
+        _drawn[self] = Owner()
 
 
-def clear_bars(stream: TextIO) -> AbstractContextManager[object]:
+@contextmanager
+def clear_bars() -> Iterator[None]:
     """For writing a line, below which the bars are drawn again."""
-    tqdm = getattr(sys.modules.get("tqdm"), "tqdm", None)
-    return tqdm.external_write_mode(stream) if tqdm else nullcontext()
+    with ExitStack() as stack:
+        for progress, owner in _drawn.copy().items():
+            if owner.is_this_process:  # in a forked child, the lock may be held for ever
+                stack.enter_context(progress.hide())
+        yield
 
 
 def _is_watched() -> bool:

@@ -20,9 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     console = Console(getattr(options, "json", False))
     with warnings.catch_warnings():
         warnings.simplefilter("always", TFRecordWarning)
-        warnings.filterwarnings(
-            "ignore", module="PIL"
-        )  # which warns of what it can read, and names no record
+        # Pillow warns of images that it can read all the same, and names no record.
+        warnings.filterwarnings("ignore", module="PIL")
         warnings.showwarning = lambda message, *_, **__: console.alert("warning", str(message))
         try:
             getattr(commands, options.command)(options, console)

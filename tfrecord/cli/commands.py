@@ -69,9 +69,7 @@ def count(options: Namespace, console: Console) -> None:
     from tfrecord.index_writing import count_each
 
     survey = _survey(options)
-    if left_out := [
-        path for path in survey.manifest.left_out if not path.endswith((".tfidx", ".idx", ".tflen"))
-    ]:
+    if left_out := survey.manifest.left_out:
         console.alert("note", f"left out as not data: {some_of(left_out, MAX_NAMED)}")
     for outcome in count_each(survey):
         console.report(outcome)

@@ -81,7 +81,7 @@ class Console:
         self.say(f"{report.path}: {', '.join(filter(None, facts))}", "ok" if report.ok else "damaged")
 
     def _write(self, stream: TextIO, label: str, text: str) -> None:
-        with self._lock, clear_bars(stream):
+        with clear_bars(), self._lock:
             stream.write(f"{_paint(label, stream)} {printable(text)}\n" if label else f"{printable(text)}\n")
             stream.flush()
 

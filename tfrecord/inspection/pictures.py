@@ -20,9 +20,8 @@ MAX_LABELS = 4  # values of one key
 class Picture(NamedTuple):
     origin: Origin
     images: dict[str, bytes]  # the first of each key
-    labels: dict[
-        str, list[int | bytes]
-    ]  # each key's first integers or short strings, and one more if it has more
+    # Each key's first integers or short strings. One beyond MAX_LABELS shows that the key has more.
+    labels: dict[str, list[int | bytes]]
 
 
 @dataclass
