@@ -97,8 +97,8 @@ def test_native_decoding_gives_what_protobuf_gives(descriptions, oddness):
 
 @pytest.mark.parametrize("description", [None, ["n"], {"n": "int", "empty": "float"}])
 def test_records_that_are_alike_are_not_parsed_by_protobuf(description, monkeypatch):
-    parsed, parse_one = [], rows._parsed
-    monkeypatch.setattr(rows, "_parsed", lambda *arguments: parsed.append(1) or parse_one(*arguments))
+    parsed, parse_one = [], rows._parse
+    monkeypatch.setattr(rows, "_parse", lambda *arguments: parsed.append(1) or parse_one(*arguments))
     files.write("data", [wire.example(n=wire.integers(n), empty=wire.floats()) for n in range(99)])
     assert numbers("data", None, description) == list(range(99))
     assert not parsed

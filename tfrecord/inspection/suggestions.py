@@ -6,12 +6,11 @@ only a part of its value.
 
 from __future__ import annotations
 
+from collections.abc import Set
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfrecord.inspection.payloads import has_numpy_dtype
-from tfrecord.inspection.sample import Half, Sample
-from tfrecord.inspection.seen import Seen
 from tfrecord.schema.feature import FeatureSpec, StringSpec
 from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, VarLen
@@ -20,6 +19,10 @@ from tfrecord.schema.rows import Payload
 from tfrecord.schema.spec import Features, Spec, stored_keys
 from tfrecord.schema.strings import Bytes, Text
 from tfrecord.schema.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tfrecord.inspection.sample import Half, Sample
+    from tfrecord.inspection.seen import Seen
 
 
 class Style(Enum):
@@ -74,6 +77,13 @@ def suggest(sample: Sample, style: Style, declared: Features | None = None) -> S
     return Suggestions(specs, remarks)
 
 
+def suggest_list(kinds: Set[str]) -> VarLen | BytesList:
+    """Reads any number of values of a key that is stored as these kinds. Without a kind, any dtype does."""
+    if kinds == {"bytes_list"}:
+        return BytesList()
+    return VarLen("int64" if kinds == {"int64_list"} else "float32")
+
+
 def _describe_unreadable(subject: str, seen: Seen) -> str:
     kinds = " and as ".join(sorted(seen.kinds))
     return f"no spec reads {subject}, which is stored as {kinds}; Payload() gives whole records"
@@ -86,9 +96,8 @@ def _feature_spec(sample: Sample, half: Half, key: str, style: Style) -> Feature
     if style is Style.NULLABLE:
         needs_default &= is_step  # an absent key is null, but a step without a value cannot be
         length = 1 if length == 1 and not needs_default else None
-    if seen.kinds != {"bytes_list"}:
-        dtype = "int64" if seen.kinds == {"int64_list"} else "float32"  # without a kind, any dtype reads it
-        return Fixed(dtype, () if length == 1 else length) if length and not needs_default else VarLen(dtype)
+    if isinstance(listed := suggest_list(seen.kinds), VarLen):
+        return Fixed(listed.dtype, () if length == 1 else length) if length and not needs_default else listed
     item = _string_spec(sample, half, key, style)
     if length == 1:
         if item is None:
@@ -97,7 +106,7 @@ def _feature_spec(sample: Sample, half: Half, key: str, style: Style) -> Feature
             return item
         if item == Text():
             return Text("")
-    return BytesList() if item is None else List(item)
+    return listed if item is None else List(item)
 
 
 def _string_spec(sample: Sample, half: Half, key: str, style: Style) -> StringSpec | None:
