@@ -6,6 +6,7 @@ import operator
 import os
 import re
 from collections.abc import Generator, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Literal, SupportsIndex
 
 from tfrecord.base.arguments import at_least
@@ -48,9 +49,8 @@ class Loader(Looping):
         block_bytes: the length of a run in block order, in uncompressed bytes.
     """
 
-    _shards_ordered_loops = (
-        False  # one may be an evaluation or a pass for statistics, which needs all records
-    )
+    # A loop in order may be an evaluation or a pass for statistics, which needs all records.
+    _shards_ordered_loops = False
 
     def __init__(
         self,
@@ -98,9 +98,9 @@ class Loader(Looping):
             sampler,
             BlockRules(None if block_bytes is None else at_least(1, "block_bytes", block_bytes)),
         )
-        threads = _default_threads() if threads is None else at_least(1, "threads", threads)
+        threads = _count_default_threads() if threads is None else at_least(1, "threads", threads)
         depth = threads + at_least(0, "prefetch", prefetch)
-        decoder = _decoder(view, str(device), [host] if isinstance(host, str) else list(host), depth + 2)
+        decoder = _make_decoder(view, str(device), [host] if isinstance(host, str) else list(host), depth + 2)
         shard = ShardRequest(shard_id, num_shards, self._shards_ordered_loops or order != "sequential")
         data_name = _name_data(view) if schedule.shuffles and seed is None else None
         self._loop = Loop(schedule, bool(repeat), shard, data_name)
@@ -111,7 +111,7 @@ class Loader(Looping):
         return self._feed
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        return self._loop.batches(self._feed.start)
+        return self._loop.batches(partial(self._feed.start, in_groups=True))
 
     def __enter__(self) -> Self:
         return self
@@ -173,13 +173,13 @@ def _choose_order(view: View, shuffle: object, sampler: Sampler | None) -> Order
     return "shuffled" if shuffle else "sequential"
 
 
-def _default_threads() -> int:
+def _count_default_threads() -> int:
     processes = os.environ.get("LOCAL_WORLD_SIZE", "")
     share = usable_cores() // max(1, int(processes) if processes.isdigit() else 1)
     return min(MAX_DEFAULT_THREADS, max(1, share))
 
 
-def _decoder(view: View, device: str, host: list[str], batches_in_flight: int) -> Decoder:
+def _make_decoder(view: View, device: str, host: list[str], batches_in_flight: int) -> Decoder:
     features = view.specs()
     if unknown := [name for name in host if name not in (features or {})]:
         raise ValueError(f"host names {unknown}, but the outputs are {list(features or {})}")

@@ -11,7 +11,7 @@ from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import Dataset, Loader, mix
 from tfrecord.order import order
-from tfrecord.order.order import BlockOrder, BlockRules, Position, Runs, Steps, key_for, permuted
+from tfrecord.order.order import BlockOrder, BlockRules, Position, Runs, Steps, key_for, permute
 from tfrecord.order.source import Layout
 
 
@@ -23,13 +23,13 @@ def ds(tmp_path):
 @pytest.mark.parametrize("size", sorted({2**power + step for power in range(17) for step in (-1, 0, 1)}))
 def test_the_permutation_is_a_bijection(size):
     for key in (0, key_for(size)):
-        assert np.array_equal(np.sort(permuted(0, size, size, key)), np.arange(size))
+        assert np.array_equal(np.sort(permute(0, size, size, key)), np.arange(size))
 
 
 @pytest.mark.parametrize("size", [2**32 - 1, 2**32 + 1, 2**40, 2**62 + 1])
 def test_a_huge_permutation_takes_constant_memory(size):
     tracemalloc.start()
-    ids = permuted(size - 1000, size, size, key_for(0, 0))
+    ids = permute(size - 1000, size, size, key_for(0, 0))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 100_000
@@ -42,7 +42,7 @@ def test_every_id_is_as_likely_at_every_position():
     size, epochs = 10, 5000
     counts = np.zeros((size, size))
     for epoch in range(epochs):
-        counts[np.arange(size), permuted(0, size, size, key_for(0, epoch))] += 1
+        counts[np.arange(size), permute(0, size, size, key_for(0, epoch))] += 1
     expected = epochs / size
     assert ((counts - expected) ** 2 / expected).sum() < 150  # chi-squared, with 81 degrees of freedom
 
@@ -80,7 +80,7 @@ def test_the_shuffled_order_is_pinned(ds):
     assert steps(loader, 1) == [[34, 3, 88, 42, 32, 18, 59, 69, 22, 92]]
     loader.set_epoch(3)
     assert steps(loader, 1) == [[21, 27, 12, 13, 60, 88, 58, 5, 69, 85]]
-    assert permuted(0, 3, 5_000_000_000, key_for(7, 0)).tolist() == [271811878, 1218800446, 1772799224]
+    assert permute(0, 3, 5_000_000_000, key_for(7, 0)).tolist() == [271811878, 1218800446, 1772799224]
 
 
 def test_the_block_order_is_pinned(ds):

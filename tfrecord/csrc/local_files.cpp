@@ -14,7 +14,7 @@ namespace tfr {
 namespace {
 
 constexpr u64 kMinMappedOnce = 64 << 10;  // a shorter read gains less from a map than its page faults cost
-constexpr u64 kReleaseEvery = 64 << 20;
+constexpr u64 kMinReleased = 64 << 20, kMaxReleased = 512 << 20;  // of a set that cannot stay mapped
 constexpr u64 kReadAhead = 16 << 20;
 constexpr int kQuietBatches = 8;  // without a read from the disk, after which the data counts as in memory
 
@@ -74,18 +74,24 @@ class LocalFiles::Batch {
   // Reads that miss the page cache would wait for the disk one after another, unless they are announced.
   void announce(size_t from = 0) {
     announced_ = true;
-    sort(from);
-    constexpr u64 kNearby = 16 << 10;
-    for (size_t at = from; at < stretches_.size();) {
-      Stretch joined = stretches_[at];
-      for (++at; at < stretches_.size() && stretches_[at].place == joined.place &&
-                 stretches_[at].offset <= joined.offset + joined.size + kNearby;
-           ++at) {
-        joined.size = std::max(joined.size, stretches_[at].offset + stretches_[at].size - joined.offset);
-      }
-      at_file(joined.place,
-              [&] { files_[joined.place]->announce(joined.offset, joined.size, spare_for(joined.place)); });
-    }
+    for (const Stretch& each : join_nearby(from))
+      at_file(each.place,
+              [&] { files_[each.place]->announce(each.offset, each.size, spare_for(each.place)); });
+  }
+
+  // A map pays for itself where a window uses most of the pages that a fault brings in.
+  void note_density() {
+    std::vector<i64> spare_bytes(files_.size());
+    for (const Stretch& each : stretches_) spare_bytes[each.place] += static_cast<i64>(4 * each.size);
+    for (const Stretch& each : join_nearby(0))
+      spare_bytes[each.place] -= static_cast<i64>(each.size + kMinMappedOnce);
+    for (u32 place = 0; place < files_.size(); ++place)
+      files_[place]->has_dense_window = spare_bytes[place] > 0;
+  }
+
+  template <class Test>
+  bool all_files(Test test) const {
+    return std::all_of(files_.begin(), files_.end(), [&](const auto& file) { return (*file.*test)(); });
   }
 
   // A batch that is one stretch is taken to be followed by the next.
@@ -99,7 +105,8 @@ class LocalFiles::Batch {
     if (from < goal) at_file(0, [&] { file.announce(from, goal - from, spare_for(0)); });
   }
 
-  void read() {
+  void read(bool is_prepared) {
+    is_prepared_ = is_prepared;
     const bool all_copied = std::all_of(stretches_.begin(), stretches_.end(),
                                         [&](const Stretch& each) { return is_copied(each); });
     if (!all_copied) sort(0);  // so that a file without a descriptor is opened once
@@ -162,8 +169,26 @@ class LocalFiles::Batch {
               });
   }
 
+  std::vector<Stretch> join_nearby(size_t from) {
+    constexpr u64 kNearby = 16 << 10;
+    sort(from);
+    std::vector<Stretch> joined;
+    for (size_t at = from; at < stretches_.size(); ++at) {
+      const Stretch& next = stretches_[at];
+      Stretch* const last = joined.empty() ? nullptr : &joined.back();
+      if (last && last->place == next.place && next.offset <= last->offset + last->size + kNearby) {
+        last->size = std::max(last->size, next.offset + next.size - last->offset);
+      } else {
+        joined.push_back(next);
+      }
+    }
+    return joined;
+  }
+
   bool is_copied(const Stretch& stretch) const {
-    return files_[stretch.place]->is_mapped() && (owner_.fits_ || stretch.size >= kMinMappedOnce);
+    const OpenFile& file = *files_[stretch.place];
+    return file.is_mapped() &&
+           (owner_.fits_ || stretch.size >= kMinMappedOnce || (is_prepared_ && file.has_dense_window));
   }
 
   // Copies the next stretches from their maps. Returns false if the next one has to be read instead: it is
@@ -232,7 +257,7 @@ class LocalFiles::Batch {
   u64 number_, copied_ = 0;
   std::vector<Stretch> stretches_;
   size_t next_ = 0;
-  bool announced_ = false;
+  bool announced_ = false, is_prepared_ = false;
   // For each of the batch's files.
   std::vector<i64> numbers_;
   std::vector<std::shared_ptr<OpenFile>> files_;
@@ -252,24 +277,29 @@ std::vector<i64> LocalFiles::gather(const Reads& reads, const i64* files, size_t
   std::optional<BusErrorScope> scope;
   if (settings_.max_resident != 0) scope.emplace();
   batch.open_files(flags & kTrusting);
-  if (rows > 1 && disk_is_busy() && !(flags & kPrepared)) {
+  // A network or FUSE file system does not show whether a read has had to wait.
+  if (rows > 1 && (disk_is_busy() || !batch.all_files(&OpenFile::is_on_local_disk)) && !(flags & kPrepared)) {
     batch.announce();
     batch.read_ahead();
   }
-  batch.read();
+  batch.read(flags & kPrepared);
   return batch.changed_files();
 }
 
-void LocalFiles::prepare(const i64* files, const i64* offsets, const i64* sizes, size_t rows) {
+bool LocalFiles::prepare(const i64* files, const i64* offsets, const i64* sizes, size_t rows) {
   const Reads reads{offsets, nullptr, sizes, nullptr, nullptr, false};
   try {
     Batch batch(*this, reads, files, rows);
     batch.open_files(true);
-    batch.announce();
+    batch.note_density();
+    if (!seems_cached() || !batch.all_files(&OpenFile::is_on_local_disk)) batch.announce();
+    return batch.all_files(&OpenFile::is_mapped);
   } catch (const FileError&) {
-    // The batch that needs that file raises in its turn.
+    return true;  // the batch that needs that file raises in its turn
   }
 }
+
+bool LocalFiles::is_settled() const { return fits_ && !has_unmapped_ && seems_cached(); }
 
 bool LocalFiles::seems_cached() const { return quiet_batches_ >= kQuietBatches; }
 
@@ -292,6 +322,7 @@ void LocalFiles::close() {
 std::shared_ptr<OpenFile> LocalFiles::open(i64 number) {
   auto file = std::make_shared<OpenFile>(settings_.paths[number], settings_.max_resident != 0, !fits_,
                                          settings_.max_descriptors);
+  if (!file->is_mapped()) has_unmapped_ = true;
   const std::lock_guard lock(mutex_);
   return slots_[number].file = file;
 }
@@ -310,7 +341,7 @@ void LocalFiles::count_resident(u64 bytes, const std::vector<std::shared_ptr<Ope
   {
     const std::lock_guard lock(mutex_);
     touched_.insert(touched_.end(), files.begin(), files.end());
-    if ((resident_ += bytes) < kReleaseEvery) return;
+    if ((resident_ += bytes) < std::clamp(settings_.max_resident / 4, kMinReleased, kMaxReleased)) return;
     resident_ = 0;
     released.swap(touched_);
   }

@@ -39,11 +39,11 @@ class LocalFiles {
   // when they were checked; their rows then mean nothing.
   std::vector<i64> gather(const Reads& reads, const i64* files, size_t rows, int flags);
 
-  // Starts bringing records in from the disk.
-  void prepare(const i64* files, const i64* offsets, const i64* sizes, size_t rows);
+  // Starts bringing a window's records in from the disk. Returns whether all their files are mapped.
+  bool prepare(const i64* files, const i64* offsets, const i64* sizes, size_t rows);
 
-  // Whether recent batches have found everything in memory.
-  bool seems_cached() const;
+  // Whether `prepare` has nothing to do: all the data stays mapped, and recent batches found it in memory.
+  bool is_settled() const;
 
   // Closes all descriptors, but keeps the maps if all the data may stay mapped. The next batch from each
   // file asks the file system about it.
@@ -63,6 +63,7 @@ class LocalFiles {
 
   std::shared_ptr<OpenFile> open(i64 number);
   bool disk_is_busy();
+  bool seems_cached() const;
   void count_resident(u64 bytes, const std::vector<std::shared_ptr<OpenFile>>& files);
 
   const Settings settings_;
@@ -73,6 +74,7 @@ class LocalFiles {
   std::vector<std::shared_ptr<OpenFile>> touched_;
   std::atomic<i64> disk_reads_{-1};
   std::atomic<int> quiet_batches_{0};
+  std::atomic<bool> has_unmapped_{false};
 };
 
 }  // namespace tfr

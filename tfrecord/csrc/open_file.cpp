@@ -86,6 +86,7 @@ OpenFile::OpenFile(const char* path, bool may_map, bool needs_descriptor, size_t
   if (fstat(descriptor_.get(), &status) != 0) throw std::system_error(errno, std::generic_category());
   const FileSystem file_system = find_file_system(descriptor_.get(), status);
   has_lasting_inode_ = file_system.has_lasting_inodes;
+  is_on_local_disk_ = file_system.is_local_disk;
   stamp_ = make_stamp(status, has_lasting_inode_);
   size_ = static_cast<u64>(status.st_size);
   if (may_map && size_ >= kFramingSize && file_system.is_local_disk && take_one(maps_held, kMaxMaps)) {

@@ -36,6 +36,7 @@ class OpenFile {
   u64 stamp() const { return stamp_; }
   u64 size() const { return size_; }
   bool is_mapped() const { return map_.begin != nullptr; }
+  bool is_on_local_disk() const { return is_on_local_disk_; }
   Span map() const { return map_; }
 
   // Its own descriptor, or else `spare`, which it opens if need be.
@@ -54,13 +55,14 @@ class OpenFile {
   // Gives the map's pages back to the page cache, where they stay.
   void release_pages() const;
 
-  std::atomic<u64> announced_to{0};  // by reading ahead
+  std::atomic<u64> announced_to{0};           // by reading ahead
+  std::atomic<bool> has_dense_window{false};  // the latest window takes most of each stretch that it touches
 
  private:
   const char* const path_;
   Descriptor descriptor_;
   u64 stamp_ = 0, size_ = 0;
-  bool has_lasting_inode_ = false;
+  bool has_lasting_inode_ = false, is_on_local_disk_ = false;
   mutable std::atomic<u64> ends_{0};
   Span map_{};
 };

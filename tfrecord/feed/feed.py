@@ -15,12 +15,13 @@ from tfrecord.base.arrays import Integers, are_among
 from tfrecord.base.messages import warn
 from tfrecord.base.process import PerProcess
 from tfrecord.decode.decoder import Batch, Decoder, DeviceDecoder
+from tfrecord.feed.groups import Grouping
 from tfrecord.feed.loop import Delivery, Loop, Run
-from tfrecord.feed.prefetch import BatchMaker, Finished, Prefetcher, is_scattered, with_windows
+from tfrecord.feed.prefetch import BatchMaker, Finished, FinishedGroup, Prefetcher, is_scattered, with_windows
 from tfrecord.inflate.seek import MIN_SPAN_WITH_WINDOW
 from tfrecord.order import order
 from tfrecord.order.order import Position
-from tfrecord.order.schedule import Schedule, Step
+from tfrecord.order.schedule import UNGROUPED, Schedule, Step
 from tfrecord.read.reader import Reader
 from tfrecord.read.views import View
 from tfrecord.schema.rows import Mask
@@ -55,6 +56,7 @@ class Feed:
     ) -> None:
         self.view, self.loop, self.decoder, self.transform = view, loop, decoder, transform
         self._threads, self._depth = threads, depth
+        self._grouping = Grouping(view, self.batch_size, depth + 2)
         self._idle: PerProcess[Reader] = PerProcess()  # the last epoch's, which keeps its maps
         self._sampler_scatters: bool | None = None
         self.has_mask = any(isinstance(spec, Mask) for spec in (view.features or {}).values())
@@ -78,12 +80,14 @@ class Feed:
         position: Position,
         convert: Callable[[Any], Any] | None = None,
         edit: Callable[[Step], Step] | None = None,
+        in_groups: bool = False,
     ) -> Run:
         """The batches from this position on. It leaves the loop where it is.
 
         Args:
             convert: runs on the loader's threads, after the transform.
             edit: gives the step to take in place of each of the schedule's.
+            in_groups: the caller takes a group of steps as one delivery.
         """
         on_device = self.decoder if isinstance(self.decoder, DeviceDecoder) else None
         if on_device:
@@ -96,7 +100,9 @@ class Feed:
             or self.loop.trains
         )
         reader = self._idle.pop() or self.view.reader(self.decoder, self._threads, for_epochs=True)
-        steps = schedule.from_position(position, self.loop.repeat)
+        steps = schedule.from_position(
+            position, self.loop.repeat, UNGROUPED if on_device else self._grouping.list_sizes()
+        )
         steps = map(edit, steps) if edit else steps
         if reader.table.compressed and schedule.order != "blocks":
             steps = with_windows(steps, reader, self._threads)
@@ -117,8 +123,8 @@ class Feed:
 
             ahead = Submitter(steps, maker, on_device, self._threads, self._depth)
         else:
-            ahead = Prefetcher(steps, maker, self._threads, self._depth)
-        return _HandOver(ahead, reader, self.stats, self._idle)
+            ahead = Prefetcher(steps, maker, self._grouping, self._threads, self._depth)
+        return _HandOver(ahead, reader, self.stats, self._idle, in_groups)
 
     def describe_failure(self, culprit: str, steps: list[Step]) -> str:
         """Names the records of steps that have been handed over."""
@@ -131,6 +137,7 @@ class Feed:
         if idle := self._idle.pop():
             idle.close()
         self.decoder.close()
+        self._grouping.decoder.close()
 
     def _does_sampler_scatter(self, epoch: int) -> bool:
         """Judged once, by the first ids. It then warns where that is slow."""
@@ -185,14 +192,14 @@ class _LastWork:
     schedule: Schedule
     suspects: Suspects
 
-    def __call__(self, batch: Batch, step: Step, ids: Integers) -> Any:
+    def __call__(self, batch: Batch, step: Step) -> Any:
         if self.transform:
             seed, shard_id = self.schedule.seed, self.schedule.steps.shard_id
             key = order.key_for("transform", seed, step.at.epoch, step.at.consumed, shard_id)
             try:
                 batch = self.transform(batch, np.random.default_rng(key))
             except Exception as error:
-                _add_note(error, self.suspects.describe("The transform", [ids]))
+                _add_note(error, self.suspects.describe("The transform", [step.draw.ids()]))
                 raise
         return self.convert(batch) if self.convert else batch
 
@@ -208,21 +215,35 @@ class _HandOver:
     """The part of each step that takes place on the consumer's thread."""
 
     def __init__(
-        self, ahead: Prefetcher | Submitter, reader: Reader, stats: Stats, idle: PerProcess[Reader]
+        self,
+        ahead: Prefetcher | Submitter,
+        reader: Reader,
+        stats: Stats,
+        idle: PerProcess[Reader],
+        in_groups: bool,
     ) -> None:
         self._ahead, self._reader, self._stats, self._idle = ahead, reader, stats, idle
         self._batches_in_epoch: int | None = None  # if this run has taken the epoch from its start
-        self._has_ended_epoch = False
+        self._has_ended_epoch, self._in_groups = False, in_groups
+        self._rest_of_group: Iterator[Delivery] = iter(())
 
     def next(self) -> Delivery | None:
+        if delivery := next(self._rest_of_group, None):
+            return delivery
         stats, began = self._stats, time.perf_counter()
         while (finished := self._ahead.next()) is not None:
-            self._count(finished)
-            if not finished.is_skipped:
+            is_skipped = isinstance(finished, Finished) and finished.is_skipped
+            self._count(finished.step, is_skipped)
+            if not is_skipped:
                 break
         stats.wait_seconds += time.perf_counter() - began
         if finished is None:
             return None
+        if isinstance(finished, FinishedGroup):
+            if self._in_groups:
+                return Delivery(_count_each(finished, stats), finished.step)
+            self._rest_of_group = map(Delivery, _count_each(finished, stats), finished.step.split())
+            return next(self._rest_of_group)
         batch = self._reader.decoder.hand_over(finished.batch)
         stats.batches += 1
         stats.records += finished.records
@@ -237,17 +258,25 @@ class _HandOver:
         else:
             self._reader.close()
 
-    def _count(self, finished: Finished) -> None:
-        step = finished.step
+    def _count(self, step: Step, is_skipped: bool) -> None:
         if step.at.consumed == 0:
             self._batches_in_epoch = 0
         self._has_ended_epoch = step.is_last
         if self._batches_in_epoch is None:
             return
-        self._batches_in_epoch += not finished.is_skipped
+        self._batches_in_epoch += not is_skipped
         if step.is_last:
             if not self._batches_in_epoch:
                 raise ValueError(
                     f"epoch {step.at.epoch} has no batch: all its records are excluded or damaged"
                 )
             self._reader.end_epoch()
+
+
+def _count_each(group: FinishedGroup, stats: Stats) -> Iterator[Batch]:
+    rows = group.step.rows
+    for batch, size in zip(group.batches, group.bytes, strict=True):
+        stats.batches += 1
+        stats.records += rows
+        stats.bytes += size
+        yield batch

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Delivery(NamedTuple):
-    batch: Any
+    batch: Any  # for a group of steps, an iterator over their batches
     step: Step
 
 
@@ -227,8 +227,11 @@ class Loop:
                 if delivery is None:
                     self._finish(lap)
                     return
-                self._advance(lap, delivery.step, ahead)
-                yield delivery.batch
+                if delivery.step.group_size > 1:
+                    yield from self._hand_over_group(lap, delivery, ahead)
+                else:
+                    self._advance(lap, delivery.step, ahead)
+                    yield delivery.batch
                 del delivery
                 if lap.is_at_end:
                     self._finish(lap)
@@ -238,6 +241,24 @@ class Loop:
         finally:
             if self._ticket is ticket:
                 self._leave()
+
+    def _hand_over_group(self, lap: Lap, group: Delivery, ahead: int) -> Iterator[Any]:
+        """Does for each batch what `_batches` does. After the first, only the position changes."""
+        is_routine = False
+        for then, batch in zip(group.step.list_ends(), group.batch, strict=True):
+            if is_routine:
+                self._position = then
+                if self.repeat:
+                    self._start = then
+                lap.taken += 1
+            else:
+                self._advance(lap, group.step._replace(then=then), ahead)
+                is_routine = not lap.is_free
+            yield batch
+            if self._lap is not lap or self._is_closed:
+                return
+            if lap.comparison or not lap.is_checked:
+                self._check(lap)
 
     def _begin(self) -> Lap:
         choice = self.take_shard(seek_mesh=True)

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.decode.decoder import Batch
 from tfrecord.errors import TFRecordError
+from tfrecord.feed.groups import Grouping, split_batch
 from tfrecord.format.records import Records
 from tfrecord.order import order
 from tfrecord.order.epochs import Draw
@@ -28,6 +31,7 @@ from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Attempt, Reader
 
 IN_ORDER_WINDOW_BYTES = 4 << 20  # for each thread
+LARGE_RECORD = 32 << 10  # a read of its own costs less than copying it out of a window
 STEP_COST = 1 << 10  # about the bytes that a waiting step takes
 
 # Gives a window's records in the order of their ids, or None if each step is to gather its own.
@@ -42,6 +46,22 @@ class Finished(NamedTuple):
     is_skipped: bool
 
 
+class FinishedGroup(NamedTuple):
+    batches: Iterator[Batch]
+    bytes: list[int]  # of each step
+    step: Step
+
+
+class RefusedGroup(NamedTuple):
+    """A group whose steps must each be made alone."""
+
+    step: Step
+    staged: list[Staged]
+
+
+Job = Callable[[], Finished | FinishedGroup | RefusedGroup]
+
+
 @dataclass(frozen=True)
 class BatchMaker:
     """Turns a step into a batch, on any thread. It owns the rules of which rows a batch has."""
@@ -52,7 +72,7 @@ class BatchMaker:
     may_copy: bool  # a shard with no record for a step may take a stand-in that nobody asked for
     may_skip: bool  # nobody waits for a step that has no record
     may_view: bool  # a batch that is kept may keep a window in memory
-    last_work: Callable[[Batch, Step, Integers], Any] | None  # such as a transform; it gets the step's ids
+    last_work: Callable[[Batch, Step], Any] | None  # such as a transform
 
     def make(self, step: Step, staged: list[Staged]) -> Finished:
         reader = self.reader
@@ -62,10 +82,33 @@ class BatchMaker:
         with stage("decode"):
             finished = self.finish(step, gathered, ids)
         del gathered
+        return self.do_last_work(finished)
+
+    def make_group(
+        self, step: Step, staged: list[Staged], grouping: Grouping
+    ) -> FinishedGroup | RefusedGroup:
+        """Only for records that are all there and sound. `make` has the rules and errors for others."""
+        reader = self.reader
+        with suppress(Exception):
+            with stage("gather"):
+                ids = step.draw.ids()
+                if len(reader.wanted(ids)) < len(ids):
+                    return RefusedGroup(step, staged)
+                gathered = gather_step(reader, ids, staged, self.may_view, grouping.allocate)
+            with stage("decode"):
+                batch = grouping.decoder.decode(gathered)
+            if batch is not None:
+                reader.watch_keys(gathered)
+                sizes = gathered.sizes.reshape(step.group_size, -1).sum(axis=1).tolist()
+                return FinishedGroup(split_batch(batch, step.rows), sizes, step)
+        grouping.start_small()
+        return RefusedGroup(step, staged)
+
+    def do_last_work(self, finished: Finished) -> Finished:
         if self.last_work is None or finished.is_skipped:
             return finished
         with stage("transform"):
-            return finished._replace(batch=self.last_work(finished.batch, step, ids))
+            return finished._replace(batch=self.last_work(finished.batch, finished.step))
 
     def count_rows(self, step: Step, ids: Integers) -> int | None:
         """None if the batch has a row for each intact record, and no other."""
@@ -92,42 +135,96 @@ class BatchMaker:
 
 
 class Prefetcher:
-    """Keeps `depth` steps in flight. The consumer hands out the work, so nothing polls or piles up."""
+    """Makes steps and groups on threads. No task refers to this object, so dropping it stops them."""
 
-    def __init__(self, steps: Iterator[Step], maker: BatchMaker, threads: int, depth: int) -> None:
-        self._steps, self._threads, self._depth = steps, threads, depth
-        self._work = maker.make  # no task refers to this object, so dropping it stops them
-        self._workers, self._stager = Workers(threads, "tfrecord-decode"), Stager(maker.reader)
-        self._pending: deque[Task[Finished]] = deque()
+    def __init__(
+        self, steps: Iterator[Step], maker: BatchMaker, grouping: Grouping, threads: int, depth: int
+    ) -> None:
+        self._maker, self._workers, self._stager = (
+            maker,
+            Workers(threads, "tfrecord-decode"),
+            Stager(maker.reader),
+        )
+        self._start_lane = partial(Lane, self._workers, threads, depth)
+        self._lanes = [self._start_lane(_list_jobs(steps, maker, grouping, self._stager, self._workers))]
 
-    def next(self) -> Finished | None:
-        # The last step starts only after the wait, so that it can reuse the batch that the consumer drops.
-        self._fill(max(self._depth - 1, self._threads))
-        if not self._pending:
-            return None
-        with stage("wait"):
-            finished = self._pending[0].result()
-        self._fill(self._depth)
-        self._pending.popleft()
-        return finished
+    def next(self) -> Finished | FinishedGroup | None:
+        while self._lanes:
+            outcome = self._lanes[-1].next()
+            if outcome is None:
+                self._lanes.pop()
+            elif isinstance(outcome, RefusedGroup):
+                jobs = map(partial, repeat(self._maker.make), outcome.step.split(), repeat(outcome.staged))
+                self._lanes.append(self._start_lane(jobs))
+            else:
+                return outcome
+        return None
 
     def close(self) -> None:
         self._workers.cancel()
         self._stager.workers.close()
         self._workers.close()
 
+
+def _list_jobs(
+    steps: Iterator[Step], maker: BatchMaker, grouping: Grouping, stager: Stager, workers: Workers
+) -> Iterator[Job]:
+    """A transform may be slow, or give large results, so each of a group's batches gets a job for that."""
+    for step in steps:
+        staged = stager.stage(step.draw)
+        if step.group_size == 1:
+            yield partial(maker.make, step, staged)
+        elif maker.last_work is None:
+            yield partial(maker.make_group, step, staged, grouping)
+        else:
+            group = workers.submit(partial(_make_each, maker, step, staged, grouping))
+            for number, each in enumerate(step.split()):
+                yield partial(_finish_one, maker, group, number, each, staged)
+
+
+def _make_each(
+    maker: BatchMaker, step: Step, staged: list[Staged], grouping: Grouping
+) -> list[tuple[Batch, int]]:
+    group = maker.make_group(step, staged, grouping)
+    return list(zip(group.batches, group.bytes, strict=True)) if isinstance(group, FinishedGroup) else []
+
+
+def _finish_one(
+    maker: BatchMaker, group: Task[list[tuple[Batch, int]]], number: int, step: Step, staged: list[Staged]
+) -> Finished:
+    if not group.result():
+        return maker.make(step, staged)
+    batch, size = group.result()[number]
+    return maker.do_last_work(Finished(batch, step.rows, size, step, is_skipped=False))
+
+
+class Lane:
+    """Keeps `depth` jobs in flight. The consumer hands out the work, so nothing polls or piles up."""
+
+    def __init__(self, workers: Workers, threads: int, depth: int, jobs: Iterator[Job]) -> None:
+        self._workers, self._threads, self._depth, self._jobs = workers, threads, depth, jobs
+        self._pending: deque[Task[Finished | FinishedGroup | RefusedGroup]] = deque()
+
+    def next(self) -> Finished | FinishedGroup | RefusedGroup | None:
+        # The last job starts only after the wait, so that it can reuse the batch that the consumer drops.
+        self._fill(max(self._depth - 1, self._threads))
+        if not self._pending:
+            return None
+        with stage("wait"):
+            outcome = self._pending[0].result()
+        self._fill(self._depth)
+        self._pending.popleft()
+        return outcome
+
     def _fill(self, depth: int) -> None:
         while len(self._pending) < depth:
             try:
-                step = next(self._steps, None)
+                job = next(self._jobs, None)
             except Exception as error:  # a sampler's: it takes its turn after the good batches
-                self._pending.append(self._workers.submit(partial(_raise, error)))
+                job = partial(_raise, error)
+            if job is None:
                 return
-            if step is None:
-                return
-            self._pending.append(
-                self._workers.submit(partial(self._work, step, self._stager.stage(step.draw)))
-            )
+            self._pending.append(self._workers.submit(job))
 
 
 def _raise(error: Exception) -> Finished:
@@ -135,7 +232,7 @@ def _raise(error: Exception) -> Finished:
 
 
 class Stager:
-    """Local plain files only need the kernel to be told. From any other, a window is read into memory."""
+    """Brings windows near, on a thread of its own."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -145,18 +242,19 @@ class Stager:
 
     def stage(self, draw: Draw) -> list[Staged]:
         """Starts on the draw's windows and the upcoming ones, and forgets all others."""
-        if draw.windows or self._staged:
-            self._staged = {
-                window: self._staged.get(window) or self.workers.submit(partial(_stage, self._reader, window))
-                for window in dict.fromkeys(draw.windows + draw.upcoming)
-            }
+        if not (draw.windows or self._staged):
+            return []
+        self._staged = {
+            window: self._staged.get(window) or self.workers.submit(partial(_stage, self._reader, window))
+            for window in dict.fromkeys(draw.windows + draw.upcoming)
+        }
         return [self._staged[window] for window in draw.windows]
 
 
 def _stage(reader: Reader, window: Window) -> Records | None:
+    """For a map, or for large records in a local plain file, it is enough to tell the kernel."""
     with stage("gather window"):
-        if reader.table.all_direct:
-            reader.prepare(window.ids)
+        if reader.table.all_direct and (reader.prepare(window.ids) or reader.table.mean_size >= LARGE_RECORD):
             return None
         try:
             return reader.gather_unchecked(reader.wanted(distinct(window.ids)), reader.window_buffers.take)
@@ -168,32 +266,30 @@ def gather_step(
     reader: Reader, ids: Integers, staged: list[Staged], may_view: bool, allocate: Allocate
 ) -> Records:
     """These ids must be wanted ones. Unless `may_view`, a batch that is kept must not keep a window."""
-    if reader.table.all_direct:
-        return reader.gather(ids, bool(staged), allocate)
     windows = [window for task in staged if (window := task.result()) is not None]
     if len(windows) < len(staged) or not (windows := [window for window in windows if len(window)]):
-        return reader.gather(ids, False, allocate)
+        return reader.gather(ids, bool(staged), allocate)
     records = (
-        windows[0].take(_places(windows[0], ids))
+        windows[0].take(_find_rows(windows[0], ids))
         if len(windows) == 1 and may_view
-        else _copied(ids, windows, allocate)
+        else _copy_from_windows(ids, windows, allocate)
     )
     if not reader.decoder.checks_crcs:
         _native.check(records.buffer, records.starts, records.sizes, records.status)
     return records
 
 
-def _places(window: Records, ids: Integers) -> Integers:
+def _find_rows(window: Records, ids: Integers) -> Integers:
     """The rows of those ids that the window has. For the others, they mean nothing."""
     is_one_run = window.ids[-1] - window.ids[0] == len(window) - 1
     return ids - window.ids[0] if is_one_run else np.searchsorted(window.ids, ids)
 
 
-def _copied(ids: Integers, windows: list[Records], allocate: Allocate) -> Records:
+def _copy_from_windows(ids: Integers, windows: list[Records], allocate: Allocate) -> Records:
     sizes, status = np.zeros(len(ids), np.int64), np.zeros(len(ids), np.uint32)
     parts, missing = [], np.arange(len(ids))
     for window in windows:
-        places = _places(window, ids[missing])
+        places = _find_rows(window, ids[missing])
         found = window.ids.take(places, mode="clip") == ids[missing]
         parts.append((rows := missing[found], part := window.take(places[found])))
         sizes[rows], status[rows], missing = part.sizes, part.status, missing[~found]
@@ -206,7 +302,7 @@ def _copied(ids: Integers, windows: list[Records], allocate: Allocate) -> Record
 
 def with_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[Step]:
     """Makes windows of neighbouring steps, so that a compressed span is inflated once for them all."""
-    groups = _groups(steps, reader, threads)
+    groups = _share_windows(steps, reader, threads)
     current = next(groups, None)
     while current:
         try:
@@ -220,7 +316,7 @@ def with_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterato
         current = following
 
 
-def _groups(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[list[Step]]:
+def _share_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[list[Step]]:
     """They start small, so that the first batch comes soon. Ids that are scattered get the largest."""
     record_size = reader.table.mean_size
     goal = size = 0.0

@@ -36,13 +36,13 @@ class Submission(NamedTuple):
     staged: list[Staged]
 
 
-class Decoded(NamedTuple):
+class Submitted(NamedTuple):
     finished: list[Finished]
     error: Exception | None = None  # of the step after those
     rest: Submission | None = None  # the steps that there was no room for
 
 
-Queued = Callable[[], Decoded]  # waits for the device
+Queued = Callable[[], Submitted]  # waits for the device
 
 
 class _NoRoom(Exception):
@@ -59,7 +59,7 @@ class Submitter:
         reader = maker.reader
         self._gatherers, self._waiter = Workers(threads, "tfrecord-decode"), Workers(1, "tfrecord-wait")
         self._stager = Stager(reader)
-        self._pending: deque[Task[Decoded]] = deque()
+        self._pending: deque[Task[Submitted]] = deque()
         self._ready: deque[Finished] = deque()
         self._error: Exception | None = None
         self._rest: Submission | None = None
@@ -98,12 +98,12 @@ class Submitter:
             if group.steps:
                 self._pending.append(self._submit(group))
             if error:
-                self._pending.append(self._waiter.submit(partial(Decoded, [], error)))
+                self._pending.append(self._waiter.submit(partial(Submitted, [], error)))
             if error or not group.steps:
                 return
 
     def _next_group(self) -> tuple[Submission, Exception | None]:
-        """With a sampler's error, which takes its turn after these steps."""
+        """The next steps, and any error of a sampler, which is raised after those steps."""
         steps, staged = group = Submission([], [])
         max_steps, self._max_steps = self._max_steps, MAX_STEPS
         while True:
@@ -125,7 +125,7 @@ class Submitter:
             ):
                 return group, None
 
-    def _submit(self, group: Submission) -> Task[Decoded]:
+    def _submit(self, group: Submission) -> Task[Submitted]:
         """No task refers to this object, so dropping it stops them."""
         queued = self._gatherers.submit(partial(_queue, self._maker, self._decoder, group))
         return self._waiter.submit(lambda: queued.result()())
@@ -136,11 +136,7 @@ def _queue(maker: BatchMaker, decoder: DeviceDecoder, group: Submission) -> Queu
     reader = maker.reader
     with stage("gather"):
         ids = [step.draw.ids() for step in group.steps]
-        # A draw gives its ids only once.
-        steps = [
-            step._replace(draw=step.draw._replace(ids=each.copy))
-            for step, each in zip(group.steps, ids, strict=True)
-        ]
+        steps = group.steps
         try:
             parts = _gather_some(reader, ids, group.staged)
         except Exception:
@@ -148,28 +144,28 @@ def _queue(maker: BatchMaker, decoder: DeviceDecoder, group: Submission) -> Queu
                 raise
             parts = []
     if not parts:  # one at a time, the step that needs the bad file raises after those before it
-        outcome = _in_turn(partial(maker.make, step, group.staged) for step in steps)
+        outcome = _finish_in_turn(partial(maker.make, step, group.staged) for step in steps)
         return lambda: outcome
 
     rest = Submission(steps[len(parts) :], group.staged) if len(parts) < len(steps) else None
     with stage("decode"):
-        rows = list(map(reader.arranged, parts, ids, map(maker.count_rows, steps, ids)))
-        waits = list(map(decoder.submit, _runs_of_one_size([each for each in rows if each])))
+        rows = list(map(reader.choose_rows, parts, ids, map(maker.count_rows, steps, ids)))
+        waits = list(map(decoder.submit, _group_by_size([each for each in rows if each])))
 
     def finish(number: int, batches: Iterator[Batch]) -> Finished:
         step, gathered, records = steps[number], parts[number], rows[number]
         return maker.finish(step, gathered, ids[number], (records, next(batches)) if records else None)
 
-    def finish_all() -> Decoded:
+    def finish_all() -> Submitted:
         with stage("decode"):
             batches = iter([batch for wait in waits for batch in wait()])
-            outcome = _in_turn(partial(finish, number, batches) for number in range(len(parts)))
+            outcome = _finish_in_turn(partial(finish, number, batches) for number in range(len(parts)))
         return outcome._replace(rest=rest)
 
     return finish_all
 
 
-def _runs_of_one_size(steps: list[Records]) -> list[list[Records]]:
+def _group_by_size(steps: list[Records]) -> list[list[Records]]:
     """The device takes steps with equally many rows, of which only the last may have fewer."""
     runs: list[list[Records]] = []
     for step in steps:
@@ -210,11 +206,11 @@ def _gather(reader: Reader, ids: Integers, staged: list[Staged], allocate: Alloc
     return gather_step(reader, ids, staged, False, allocate)
 
 
-def _in_turn(steps: Iterator[Callable[[], Finished]]) -> Decoded:
+def _finish_in_turn(steps: Iterator[Callable[[], Finished]]) -> Submitted:
     finished = []
     try:
         for step in steps:
             finished.append(step())
     except Exception as error:
-        return Decoded(finished, error)
-    return Decoded(finished)
+        return Submitted(finished, error)
+    return Submitted(finished)

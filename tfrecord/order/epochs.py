@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrecord import _native
 from tfrecord.base.arrays import Integers, as_array
 from tfrecord.order.blend import Forks
 from tfrecord.order.course import Course
 from tfrecord.order.deal import Bookmark, Deal, Piece
-from tfrecord.order.order import BlockOrder, BlockRules, Runs, Window, permuted
+from tfrecord.order.order import BlockOrder, BlockRules, Runs, Window
 from tfrecord.order.picks import picks_of
 from tfrecord.order.source import Ingredient
 
@@ -30,17 +31,48 @@ class Draw(NamedTuple):
     upcoming: tuple[Window, ...] = ()  # that later steps will need
 
 
+class Positions(NamedTuple):
+    """A shard's places in an epoch, for some neighbouring steps: `first`, and as many after each `stride`."""
+
+    first: range
+    steps: int = 1
+    stride: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.first) * self.steps
+
+    def list_ranges(self) -> list[range]:
+        start, length = self.first.start, len(self.first)
+        if self.steps == 1 or self.stride == length:
+            return [range(start, start + self.size)]
+        return [range(at, at + length) for at in range(start, start + self.steps * self.stride, self.stride)]
+
+    def as_array(self) -> Integers:
+        if self.steps == 1 or self.stride == len(self.first):
+            return np.arange(self.first.start, self.first.start + self.size)
+        return (np.arange(self.steps)[:, None] * self.stride + as_array(self.first)).ravel()
+
+
 # Gives the draw for some positions of the epoch. It is asked for this shard's part of each step, in order.
-Epoch = Callable[[range], Draw]
+Epoch = Callable[[Positions], Draw]
 
 
 def plain_epoch(length: int, key: int | None) -> Epoch:
     """In stored order, or permuted by a key."""
-    return lambda positions: Draw(partial(_in_order, positions, length, key))
+    return lambda positions: Draw(partial(_list_ids, positions, length, key))
 
 
-def _in_order(positions: range, length: int, key: int | None) -> Integers:
-    return as_array(positions) if key is None else permuted(positions.start, positions.stop, length, key)
+def sampled_epoch(take: Callable[[range], Integers]) -> Epoch:
+    """The user's sequence is read at once, and so only by the consumer's thread."""
+    return lambda positions: Draw(partial(np.concatenate, list(map(take, positions.list_ranges()))))
+
+
+def _list_ids(positions: Positions, length: int, key: int | None) -> Integers:
+    ids = positions.as_array()
+    if key is not None:
+        _native.permute(ids, length, key)
+    return ids
 
 
 def blended_epoch(course: Course, epoch: int, seed: int | None, step_length: int) -> Epoch:
@@ -54,7 +86,9 @@ def blended_epoch(course: Course, epoch: int, seed: int | None, step_length: int
         for piece in mark.move_to(draws.start).list_next(len(draws)):
             number, first = divmod(piece.start, mark.records)
             key = None if seed is None else mark.key_of_pass(seed, number)
-            parts.append(_in_order(range(first, first + piece.stop - piece.start), mark.records, key))
+            parts.append(
+                _list_ids(Positions(range(first, first + piece.stop - piece.start)), mark.records, key)
+            )
         return names[source](np.concatenate(parts))
 
     def ids(positions: range) -> Integers:
@@ -62,25 +96,29 @@ def blended_epoch(course: Course, epoch: int, seed: int | None, step_length: int
         drawn = map(draw_from, range(len(draws)), draws)
         return forks.merge(first + positions.start, first + positions.stop, drawn)
 
-    return _in_stretches(ids, course.length, POSITIONS_AHEAD // step_length * step_length)
+    return _draw_in_stretches(ids, course.length, POSITIONS_AHEAD // step_length * step_length)
 
 
-def _in_stretches(ids: Callable[[range], Integers], length: int, ahead: int) -> Epoch:
+def _draw_in_stretches(ids: Callable[[range], Integers], length: int, ahead: int) -> Epoch:
     """Makes the ids of several steps at once, since a few thousand cost little more than one."""
     stretch, made = range(0), cache(partial(ids, range(0)))
 
-    def draw(positions: range) -> Draw:
+    def plan(positions: range) -> Callable[[], Integers]:
         nonlocal stretch, made
         if positions.start < stretch.start or positions.stop > stretch.stop:
             stretch = range(positions.start, min(positions.stop + ahead, length))
             made = cache(partial(ids, stretch))
-        return Draw(partial(_part_of, made, positions.start - stretch.start, len(positions)))
+        return partial(part_of, made, positions.start - stretch.start, len(positions))
 
-    return draw
+    return lambda positions: Draw(partial(_join, list(map(plan, positions.list_ranges()))))
 
 
-def _part_of(made: Callable[[], Integers], first: int, count: int) -> Integers:
-    return made()[first : first + count].copy()
+def part_of(made: Callable[[], Integers], first: int, count: int) -> Integers:
+    return made()[first : first + count]
+
+
+def _join(parts: list[Callable[[], Integers]]) -> Integers:
+    return np.concatenate([part() for part in parts])
 
 
 class Walk:
@@ -117,20 +155,20 @@ class BlockEpoch:
     ) -> None:
         self._position, forks = deal.count_taken(shard_id, consumed), deal.make_forks(shard_id)
         skipped = forks.draws(0, self._position)
-        self._choose = _in_stretches(partial(_list_sources, forks), deal.length, POSITIONS_AHEAD)
+        self._choose = _draw_in_stretches(partial(_list_sources, forks), deal.length, POSITIONS_AHEAD)
         self._windows = [
             _list_windows(source, mark, deal.list_pieces(number, shard_id, len(skipped[number])), seed, rules)
             for number, (source, mark) in enumerate(zip(sources, deal.marks, strict=True))
         ]
         self._walks: dict[int, Walk] = {}
 
-    def __call__(self, positions: range) -> Draw:
+    def __call__(self, positions: Positions) -> Draw:
         used: list[Window] = []
         if len(self._windows) == 1:
-            ids = self._walk(0).take(len(positions), used)
+            ids = self._walk(0).take(positions.size, used)
         else:
-            begin, self._position = self._position, self._position + len(positions)
-            sources = self._choose(range(begin, self._position)).ids()
+            begin, self._position = self._position, self._position + positions.size
+            sources = self._choose(Positions(range(begin, self._position))).ids()
             counts = np.bincount(sources)
             drawn = [self._walk(n).take(int(counts[n]), used) for n in np.flatnonzero(counts).tolist()]
             ids = np.empty_like(sources)
@@ -151,7 +189,7 @@ def _list_sources(forks: Forks, positions: range) -> Integers:
 def _list_windows(
     source: Ingredient, mark: Bookmark, pieces: Iterator[Piece], seed: int, rules: BlockRules
 ) -> Iterator[Window]:
-    layout, names = source.reader.layout(), picks_of(source.ids)
+    layout, names = source.view.layout(), picks_of(source.ids)
     for piece in pieces:
         number, first = divmod(piece.span_start, mark.records)
         key, span = mark.key_of_pass(seed, number), range(first, first + piece.span_stop - piece.span_start)

@@ -37,7 +37,7 @@ def digest_of(*parts: object) -> str:
     return f"{key_for(*parts):016x}"
 
 
-def permuted(begin: int, end: int, size: int, key: int) -> Integers:
+def permute(begin: int, end: int, size: int, key: int) -> Integers:
     """Items `begin` up to `end` of a permutation of range(size)."""
     positions = np.arange(begin, end, dtype=np.int64)
     _native.permute(positions, size, key)
@@ -141,7 +141,7 @@ class Runs(NamedTuple):
             lengths = np.maximum(min(run_bytes, 1 << 62) // np.maximum(record_sizes - 1, 1), 1)
         first_runs = offsets_of(-(-records // lengths))
 
-        runs = permuted(0, int(first_runs[-1]), int(first_runs[-1]), key)
+        runs = permute(0, int(first_runs[-1]), int(first_runs[-1]), key)
         files = np.searchsorted(first_runs, runs, "right") - 1
         within = (runs - first_runs[files]) * lengths[files]
         positions = offsets_of(np.minimum(lengths[files], records[files] - within))
@@ -190,5 +190,5 @@ class BlockOrder:
         before = taken_before(low)
         counts = taken_before(high) - before
         ids = ranges_of(firsts + before, counts)
-        mixed = permuted(0, len(ids), len(ids), key_for(self._key, int(ids[0])))
+        mixed = permute(0, len(ids), len(ids), key_for(self._key, int(ids[0])))
         return Window(begin + int(before.sum()), ids[mixed])

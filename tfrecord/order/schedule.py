@@ -6,7 +6,8 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,7 +15,16 @@ import numpy as np
 from tfrecord.base.arrays import Integers, as_ids
 from tfrecord.order.course import Course
 from tfrecord.order.deal import Deal
-from tfrecord.order.epochs import BlockEpoch, Draw, Epoch, blended_epoch, plain_epoch
+from tfrecord.order.epochs import (
+    BlockEpoch,
+    Draw,
+    Epoch,
+    Positions,
+    blended_epoch,
+    part_of,
+    plain_epoch,
+    sampled_epoch,
+)
 from tfrecord.order.order import BlockRules, Order, Position, Steps, digest_of, key_for
 from tfrecord.order.source import Orderable
 
@@ -24,12 +34,34 @@ DIGEST_PIECES, PIECE_IDS = 1024, 1024  # of a sampled epoch; a longer one is has
 
 
 class Step(NamedTuple):
+    """One step, or a group of neighbouring steps that are all full and do not end their epoch."""
+
     draw: Draw
-    rows: int  # of the batch, if stand-ins take the place of what is missing
+    rows: int  # of a batch, if stand-ins take the place of what is missing
     at: Position
     then: Position
     is_last: bool  # of its epoch
     spares: Spares
+    group_size: int = 1
+
+    def list_ends(self) -> Iterator[Position]:
+        """The position after each of a group's steps. It runs no Python code for one."""
+        (epoch, first, _), last = self.at, self.then.consumed
+        stride = (last - first) // self.group_size
+        fields = zip(repeat(epoch), range(first + stride, last + 1, stride), repeat(()))
+        return map(tuple.__new__, repeat(Position), fields)
+
+    def split(self) -> Iterator[Step]:
+        """A group's steps, each on its own."""
+        ids, at = cache(self.draw.ids), self.at
+        for number, then in enumerate(self.list_ends()):
+            draw = Draw(partial(part_of, ids, number * self.rows, self.rows), *self.draw[1:])
+            yield Step(draw, self.rows, at, then, False, self.spares)
+            at = then
+
+
+GroupSizes = Iterator[int]  # the most steps that each group in turn may have
+UNGROUPED = repeat(1)
 
 
 class Ids(Protocol):
@@ -99,11 +131,13 @@ class Schedule:
             return len(sample)
         return self.course.length
 
-    def from_position(self, position: Position, repeat: bool) -> Iterator[Step]:
+    def from_position(
+        self, position: Position, repeat: bool, group_sizes: GroupSizes = UNGROUPED
+    ) -> Iterator[Step]:
         steps_of_epoch = self.rewind(position)._steps  # noqa: SLF001
-        yield from steps_of_epoch(position)
+        yield from steps_of_epoch(position, group_sizes)
         while repeat:
-            yield from steps_of_epoch(position := Position(position.epoch + 1))
+            yield from steps_of_epoch(position := Position(position.epoch + 1), group_sizes)
 
     def rewind(self, position: Position) -> Schedule:
         return replace(self, course=self.course.rewind(position))
@@ -111,7 +145,7 @@ class Schedule:
     def list_positions(self, epoch: int) -> Iterator[Position]:
         """Where each of an epoch's steps begins. It draws no ids."""
         at = Position(epoch)
-        for _, then in self._cut(at):
+        for _, then in self._cut(at, UNGROUPED):
             yield at
             at = then
 
@@ -204,7 +238,7 @@ class Schedule:
         deal = self.course.deal(epoch, self.steps.num_shards, self.blocks.version)
         return deal if deal.is_mix or deal.begin else None
 
-    def _steps(self, at: Position) -> Iterator[Step]:
+    def _steps(self, at: Position, group_sizes: GroupSizes) -> Iterator[Step]:
         steps, epoch, total = self.steps, at.epoch, self.length(at.epoch)
         if not steps.count(total):
             cause = f"last_batch='drop' leaves out all {total} ids, as a step takes {steps.size}"
@@ -214,23 +248,36 @@ class Schedule:
         whole = self.rewind(Position(epoch))._epoch  # noqa: SLF001
         alone = replace(steps, shard_id=0, num_shards=1)
         spares = Spares(partial(whole, alone, epoch, sample), total, steps.shard_id)
-        for own, then in self._cut(at):
+        for own, then in self._cut(at, group_sizes):
             left = total - at.consumed
-            if left < size and steps.for_gather and self.order == "blocks":
-                drawn = self._draw_from_any_span(at, left)
+            if isinstance(own, Positions):
+                try:
+                    drawn = draw(own)
+                except Exception:  # a sampler's error, which comes after the group's good steps
+                    if own.steps == 1:
+                        raise
+                    yield from self._steps(at, UNGROUPED)
+                    return
+                yield Step(drawn, steps.batch_size, at, then, False, spares, own.steps)
             else:
-                drawn = draw(own) if isinstance(own, range) else _draw_each(draw, own)
-            rows = steps.rows(left) if left < size else len(own)
-            yield Step(drawn, rows, at, then, then.consumed == total, spares)
+                if left < size and steps.for_gather and self.order == "blocks":
+                    drawn = self._draw_from_any_span(at, left)
+                else:
+                    drawn = draw(Positions(own)) if isinstance(own, range) else _draw_each(draw, own)
+                rows = steps.rows(left) if left < size else len(own)
+                yield Step(drawn, rows, at, then, then.consumed == total, spares)
             at = then
 
-    def _cut(self, at: Position) -> Iterator[tuple[Sequence[int], Position]]:
-        """This shard's places in the epoch for each step, and the position after that step."""
+    def _cut(
+        self, at: Position, group_sizes: GroupSizes
+    ) -> Iterator[tuple[Positions | Sequence[int], Position]]:
+        """This shard's places in the epoch for each step or group, and the position after it."""
         steps, (epoch, consumed, rest), total = self.steps, at, self.length(at.epoch)
         size, own_start = steps.size, steps.shard_id * steps.batch_size
         while not rest and consumed + 2 * size <= total:  # only the last two steps can be special
-            first, consumed = consumed + own_start, consumed + size
-            yield range(first, first + steps.batch_size), Position(epoch, consumed)
+            count = min(next(group_sizes), (total - consumed) // size - 1)
+            first, consumed = consumed + own_start, consumed + count * size
+            yield Positions(range(first, first + steps.batch_size), count, size), Position(epoch, consumed)
         left: Sequence[int] = rest or range(consumed, total)
         for remaining in reversed(range(steps.count(len(left)))):
             own, left = steps.cut(left)
@@ -240,7 +287,7 @@ class Schedule:
     def _epoch(self, steps: Steps, epoch: int, sample: Sample | None, consumed: int) -> Epoch:
         key, is_shuffled = key_for(self.seed, epoch), self.order == "shuffled"
         if sample is not None:
-            return lambda positions: Draw(sample.take(positions).copy)
+            return sampled_epoch(sample.take)
         if self.order == "blocks":
             deal = self.course.deal(epoch, steps.num_shards, self.blocks.version)
             return BlockEpoch(self.course.sources, deal, steps.shard_id, self.seed, self.blocks, consumed)
@@ -255,7 +302,7 @@ class Schedule:
             share = self.steps.share(count, shard_id)
             if places := [each - share.start for each in wanted if each in share]:
                 draw = self._epoch(replace(self.steps, shard_id=shard_id), at.epoch, None, at.consumed)
-                parts.append(draw(share).ids()[places])
+                parts.append(draw(Positions(share)).ids()[places])
         return Draw(np.concatenate(parts).copy)
 
 
@@ -270,11 +317,11 @@ class Spares:
         """The first piece is the step's own, so that no record stands in again and again."""
         total = self._total
         start = key_for("spare", at.epoch, at.consumed, self._shard_id) % total
-        yield self._draw_from(start)(range(start, min(start + SPARES_AT_ONCE, total))).ids()
+        yield self._draw_from(start)(Positions(range(start, min(start + SPARES_AT_ONCE, total)))).ids()
         draw = self._draw_from(start := self._searched)
         for first in range(start, total, SPARES_AT_ONCE):
             self._searched = first
-            yield draw(range(first, min(first + SPARES_AT_ONCE, total))).ids()
+            yield draw(Positions(range(first, min(first + SPARES_AT_ONCE, total)))).ids()
 
 
 UNREPEATABLE_SAMPLER = (
@@ -294,6 +341,6 @@ START_AFRESH = (
 
 def _draw_each(draw: Epoch, positions: Sequence[int]) -> Draw:
     """For the few scattered positions of a last step that was evened out."""
-    draws = [draw(range(each, each + 1)) for each in positions]
+    draws = [draw(Positions(range(each, each + 1))) for each in positions]
     ids = np.concatenate([np.zeros(0, np.int64), *(each.ids() for each in draws)])
     return Draw(ids.copy, tuple(window for each in draws for window in each.windows))

@@ -33,16 +33,15 @@ class Layout(NamedTuple):
     records: Integers
     sizes: Integers  # uncompressed
     compressed: Integers  # nonzero if so
-    ids: Callable[[Integers], Integers] | None = (
-        None  # of the records at these places, unless they are the same
-    )
+    # Gives the ids of the records at some places, unless each id is its place.
+    ids: Callable[[Integers], Integers] | None = None
 
 
 class Ingredient(NamedTuple):
     """Records that a loader goes through again and again, at a rate of their own."""
 
-    reader: Orderable
-    ids: range | Integers  # what its records are called in the reader that has the blend
+    view: Orderable
+    ids: range | Integers  # the ids of its records in the view that has the blend
 
 
 class Blend(NamedTuple):

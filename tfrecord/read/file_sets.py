@@ -189,7 +189,7 @@ class FileSets:
             yield number, rows, addresses[rows] - self.first_addresses[number]
 
     def set_of(self, address: int) -> tuple[FileSet, int]:
-        """With the address of its first record."""
+        """The set that has this address, and the address of its first record."""
         number = int(self.numbers_of(np.array([address]))[0])
         return self.sets[number], int(self.first_addresses[number])
 

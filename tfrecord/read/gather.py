@@ -50,10 +50,9 @@ class Gatherer:
         if self._indirect:
             self._indirect.close()
 
-    def prepare(self, addresses: Callable[[], Integers]) -> None:
-        """Starts bringing local records in from the disk, if they seem not to be in memory."""
-        if not self._local.seems_cached():
-            self._local.prepare(*self._table.locate(np.sort(addresses()))[:3])
+    def prepare(self, addresses: Callable[[], Integers]) -> bool:
+        """Starts bringing a window of local records in from the disk. Returns whether maps hold them all."""
+        return self._local.is_settled() or self._local.prepare(*self._table.locate(np.sort(addresses()))[:3])
 
     def gather(
         self,

@@ -77,13 +77,13 @@ class Omissions:
         return None
 
     def among(self, ids: Integers) -> NDArray[np.bool_]:
-        return _among(ids, (self._excluded, *self._damaged))
+        return _find_among(ids, (self._excluded, *self._damaged))
 
     def record_damage(self, found: Iterable[Region]) -> None:
         """Raises, or notes that the ids in each region are to be skipped."""
         with self._lock.get(threading.Lock):
             for region in found:
-                excluded = int(np.count_nonzero(_among(region.ids, [self._excluded])))
+                excluded = int(np.count_nonzero(_find_among(region.ids, [self._excluded])))
                 if len(region.ids) == 0 or excluded < len(region.ids):
                     self._record(region._replace(lost=region.lost - excluded))
 
@@ -128,7 +128,7 @@ class Omissions:
         self._damaged = (*runs, run) if len(run.ids) else tuple(runs)
 
 
-def _among(ids: Integers, runs: Iterable[SortedIds]) -> NDArray[np.bool_]:
+def _find_among(ids: Integers, runs: Iterable[SortedIds]) -> NDArray[np.bool_]:
     found = np.zeros(len(ids), bool)
     for run in runs:
         if len(run.ids):

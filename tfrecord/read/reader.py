@@ -79,7 +79,7 @@ class Reader:
         return np.diff(places.starts, append=places.total)
 
     def wanted(self, ids: Integers) -> Integers:
-        """Those that are not known to be omitted."""
+        """The ids that are not known to be omitted."""
         return ids[~self._omitted(ids)] if self._files.has_omissions() else ids
 
     def fetch(self, ids: Integers, size: int | None, spares: Iterable[Integers] | None = None) -> Fetched:
@@ -102,8 +102,8 @@ class Reader:
         vars(error)["omitted"] = True
         raise error
 
-    def prepare(self, ids: Integers) -> None:
-        self.gatherer.prepare(lambda: self._addresses(self.wanted(ids)))
+    def prepare(self, ids: Integers) -> bool:
+        return self.gatherer.prepare(lambda: self._addresses(self.wanted(ids)))
 
     def gather(self, ids: Integers, prepared: bool = False, allocate: Allocate | None = None) -> Records:
         """For the decoder, in a buffer that it gives."""
@@ -153,22 +153,21 @@ class Reader:
         while True:
             if attempt:
                 (records, batch), attempt = attempt, None
-            elif (arranged := self.arranged(gathered, ids, size)) is not None:
+            elif (arranged := self.choose_rows(gathered, ids, size)) is not None:
                 records, batch = arranged, self.decoder.decode(arranged)
             else:
                 spare_records = spare_records or self._gather_spares(spares)
                 gathered, ids = next(spare_records), ids[:0]
                 continue
             if batch is not None:
-                if self._watched:
-                    self._watch_keys(records)
+                self.watch_keys(records)
                 return records, batch
             rows = np.flatnonzero(records.status != Code.OK)
             row_of_each_id = dict(zip(records.ids[rows].tolist(), rows[:, None], strict=True))
             for row in row_of_each_id.values():
                 self._settle(gathered, records.take(row), mended)
 
-    def arranged(self, gathered: Records, ids: Integers, size: int | None) -> Records | None:
+    def choose_rows(self, gathered: Records, ids: Integers, size: int | None) -> Records | None:
         """The rows to decode. The first intact record stands in, since it has been read; None if none is."""
         complete = size is None or len(gathered) == len(ids) == size
         if complete and not self._files.has_omissions():
@@ -187,6 +186,17 @@ class Reader:
         records = gathered.take(rows)
         records.mask = real
         return records
+
+    def watch_keys(self, records: Records) -> None:
+        """For records that have been decoded. Raises if their files lack a key."""
+        if not self._watched:
+            return
+        for number, rows, addresses in self._files.group(self._addresses(records.ids)):
+            if number in self._watched:
+                watch = self._files.sets[number].key_watch
+                watch.look(records, rows, addresses, partial(self._gather_in_set, number))
+                if watch.is_done:
+                    self._watched.discard(number)
 
     def end_epoch(self) -> None:
         """Raises if a key has not been seen in a whole epoch, and a search finds it in no record."""
@@ -231,7 +241,7 @@ class Reader:
         record_id = int(failed.ids[0])
         address = np.array([self._address_of(record_id)])
         if self._files.omitted(address)[0]:
-            return  # with the rest of its region
+            return  # it was skipped with the rest of its region
         opened, _ = self._files.set_of(int(address[0]))
 
         def read() -> Records:
@@ -259,14 +269,6 @@ class Reader:
         opened, first = self._files.set_of(address := self._address_of(record_id))
         region = self.table.region_of(address, _diagnose(failed, self.table, opened.decoder.plan.table))
         opened.omissions.record_damage([region._replace(ids=region.ids - first)])
-
-    def _watch_keys(self, records: Records) -> None:
-        for number, rows, addresses in self._files.group(self._addresses(records.ids)):
-            if number in self._watched:
-                watch = self._files.sets[number].key_watch
-                watch.look(records, rows, addresses, partial(self._gather_in_set, number))
-                if watch.is_done:
-                    self._watched.discard(number)
 
     def _gather_in_set(self, number: int, addresses: Integers) -> Records:
         return self.gatherer.gather(addresses + self._files.first_addresses[number])

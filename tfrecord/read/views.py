@@ -40,7 +40,7 @@ class View(ABC):
     digest: str  # the same for two views only if each id means the same record in both
     depth = 0
     content_splits = 0  # how many splits by content or by an output lie above it
-    has_weights = False  # so it has a blend
+    has_weights = False  # a view with weights has a blend
     in_stored_order = True  # no address is less than the one before
 
     @abstractmethod

@@ -30,6 +30,10 @@ def pinned(batch: Any) -> Any:
 
 def _map_leaves(function: Callable[[Any], Any], item: Any) -> Any:
     """The same dicts, lists and tuples around other leaves."""
+    if type(item) is np.ndarray:  # the usual cases come first, since small batches feel each test
+        return function(item)
+    if type(item) is dict:
+        return {name: _map_leaves(function, value) for name, value in item.items()}
     if isinstance(item, MutableMapping):
         mapped = copy.copy(item)
         mapped.update({name: _map_leaves(function, value) for name, value in item.items()})

@@ -61,12 +61,21 @@ class TensorFeed:
 
     def convert(self, delivery: Delivery) -> Delivery:
         """On the consumer's thread, whose current stream is the one that will read a GPU's batch."""
-        batch = as_tensors(delivery.batch)
-        if self._device is not None:
-            batch = sys.modules["accelerate"].utils.send_to_device(batch, self._device)
         if self._gradient_state is not None:
             self._note_end(delivery.step)
-        return Delivery(mark_stand_ins(batch, find_real_rows(delivery.batch)), delivery.step)
+        if delivery.step.group_size > 1:
+            return Delivery(map(self._place, delivery.batch), delivery.step)
+        return Delivery(
+            mark_stand_ins(self._place(delivery.batch), find_real_rows(delivery.batch)), delivery.step
+        )
+
+    def _place(self, batch: Any) -> Any:
+        batch = as_tensors(batch)
+        return (
+            batch
+            if self._device is None
+            else sys.modules["accelerate"].utils.send_to_device(batch, self._device)
+        )
 
     def _start(self, position: Position) -> Run:
         # CUDA is first asked for here, since a process that has asked cannot fork its ranks.
@@ -74,7 +83,7 @@ class TensorFeed:
             self._pin_memory = False
             warn("pin_memory has no effect, since PyTorch finds no CUDA device")
         pin = partial(_pin, torch.cuda.current_device()) if self._pin_memory else None
-        return TensorRun(self._feed.start(position, pin), self)
+        return TensorRun(self._feed.start(position, pin, in_groups=True), self)
 
     def _note_end(self, step: Step) -> None:
         self.end_of_dataloader = step.is_last and not self.loop.repeat

@@ -134,7 +134,7 @@ def test_a_shuffled_window_reads_about_the_bytes_that_it_uses(tmp_path, monkeypa
     used = sum(
         batch["action"].nbytes + sum(map(len, batch["frames"][0])) for batch in Loader(clips, 1, shuffle=True)
     )
-    assert used < sum(totals) < 1.2 * used
+    assert used / 2 < sum(totals) < 1.2 * used  # a frame is in two windows, which may be read together
 
 
 @pytest.mark.parametrize(

@@ -65,14 +65,14 @@ class BoundFiles {
     }
   }
 
-  void prepare(nb::handle file_array, nb::handle offset_array, nb::handle size_array) {
+  bool prepare(nb::handle file_array, nb::handle offset_array, nb::handle size_array) {
     const View<const i64> files(file_array), offsets(offset_array), sizes(size_array);
     check_rows(files, offsets, sizes.size());
     const WithoutGil released;
-    files_.prepare(files.data(), offsets.data(), sizes.data(), sizes.size());
+    return files_.prepare(files.data(), offsets.data(), sizes.data(), sizes.size());
   }
 
-  bool seems_cached() const { return files_.seems_cached(); }
+  bool is_settled() const { return files_.is_settled(); }
   void rest() { files_.rest(); }
 
   void close() {
@@ -103,7 +103,7 @@ void bind_files(nb::module_& module) {
       .def("gather", &BoundFiles::gather, "files"_a, "offsets"_a, "buffer"_a, "starts"_a, "sizes"_a,
            "status"_a, "check"_a, "bypass"_a.none(), "trusting"_a, "prepared"_a)
       .def("prepare", &BoundFiles::prepare, "files"_a, "offsets"_a, "sizes"_a)
-      .def("seems_cached", &BoundFiles::seems_cached)
+      .def("is_settled", &BoundFiles::is_settled)
       .def("rest", &BoundFiles::rest)
       .def("close", &BoundFiles::close);
 }

@@ -43,12 +43,14 @@ class RowGatherer(Gatherer):
             stored[rows] = own + self._table.first_ids[self._first_files[number]]
         return stored
 
-    def prepare(self, addresses: Callable[[], Integers]) -> None:
-        if self._local.seems_cached():
-            return
+    def prepare(self, addresses: Callable[[], Integers]) -> bool:
+        if self._local.is_settled():
+            return True
+        are_mapped = True
         for number, rows, bundler in self._plan(wanted := np.sort(addresses()))[1]:
             places = self._list_reads(number, bundler) if bundler else self._locate_plain(wanted[rows])
-            self._local.prepare(*places[:3])
+            are_mapped &= self._local.prepare(*places[:3])
+        return are_mapped
 
     def gather(
         self,
