@@ -23,7 +23,7 @@ from tfrecord.scan.forward import Chunk, read_forward, read_pipe
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.manifest import describe_missing
 from tfrecord.storage import Storage
-from tfrecord.survey import Outcome, Survey, fail, is_record
+from tfrecord.survey import Outcome, Survey, is_record, report_failure
 from tfrecord.validation import open_pipe
 
 MAX_VALUES = 16
@@ -107,7 +107,7 @@ def _read_set(survey: Survey) -> Iterator[tuple[str, int | None, Chunk] | Damage
                     yield path, first_id, found
         except (OSError, ValueError) as failure:
             first_id = None
-            yield describe_missing(path) if manifest.is_lost(path, failure) else fail(path, failure)
+            yield describe_missing(path) if manifest.is_lost(path, failure) else report_failure(path, failure)
             continue
         if is_sound and (shortfall := manifest.check_length(path, length)):
             yield shortfall
@@ -132,17 +132,21 @@ def _as_json(
     shown: dict[str, Any] = {"record": record, "offset": offset, "size": len(payload) + FRAMING_SIZE}
     example = parse(payload)
     if example is None:
-        return shown | {"features": None, "payload": _string(payload, full)}
-    shown["features"] = {key: _values(value, full) for key, value in wanted(example.context.feature)}
+        return shown | {"features": None, "payload": _show_string(payload, full)}
+    shown["features"] = {key: _show_feature(value, full) for key, value in wanted(example.context.feature)}
     for key, steps in wanted(example.feature_lists.feature_list):
-        listed = _shorten(steps.feature, full, lambda step: _values(step, full))
+        listed = _shorten(steps.feature, full, lambda step: _show_feature(step, full))
         shown.setdefault("feature_lists", {})[key] = listed
     return shown
 
 
-def _values(feature: Any, full: bool) -> list[Any] | None:
+def _show_feature(feature: Any, full: bool) -> list[Any] | None:
     kind = feature.WhichOneof("kind")
-    show = {"int64_list": int, "float_list": _float, "bytes_list": lambda value: _string(value, full)}
+    show = {
+        "int64_list": int,
+        "float_list": _show_float,
+        "bytes_list": lambda value: _show_string(value, full),
+    }
     return _shorten(getattr(feature, kind).value, full, show[kind]) if kind else None
 
 
@@ -151,12 +155,12 @@ def _shorten(values: Any, full: bool, show: Any) -> list[Any]:
     return shown if len(shown) == len(values) else [*shown, f"... {len(values) - len(shown)} more"]
 
 
-def _float(value: float) -> float | str:
+def _show_float(value: float) -> float | str:
     """The shortest digits that give this float32. JSON has no numbers for infinity and NaN."""
     return float(str(np.float32(value))) if math.isfinite(value) else str(value)
 
 
-def _string(value: bytes, full: bool) -> str | dict[str, str]:
+def _show_string(value: bytes, full: bool) -> str | dict[str, str]:
     try:
         text = value.decode()
     except UnicodeDecodeError:

@@ -11,12 +11,12 @@ from tfrecord.base.messages import some_of, warn
 from tfrecord.base.public import public
 from tfrecord.base.urls import add_suffix
 from tfrecord.errors import Damage
-from tfrecord.index import SUFFIXES
 from tfrecord.inflate.deflate import Codec
 from tfrecord.scan.scanner import Scan, ScanOptions
 from tfrecord.shards.jobs import Job, run_job
 from tfrecord.shards.manifest import Manifest, describe_missing
 from tfrecord.shards.paths import as_list, is_absent
+from tfrecord.shards.side_files import INDEX_SUFFIXES
 from tfrecord.storage import Storage, StorageOptions
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def join_reports(paths: list[str], outcomes: Iterable[Outcome]) -> Report:
     return replace(whole, ids=tuple(dict.fromkeys(ids)), turned=tuple(turned))
 
 
-def fail(path: str, error: Exception) -> Outcome:
+def report_failure(path: str, error: Exception) -> Outcome:
     return Outcome(Report(path, 0, "none", [], 0), error)
 
 
@@ -135,14 +135,12 @@ class Survey:
     ) -> None:
         """With `keep_errors`, a path that cannot be looked up gets an outcome, and stops no other."""
         self.paths, self.threads, self.scheduler = as_list(paths), threads, scheduler
-        self.manifest = manifest = Manifest.find(
-            self.paths, Storage(storage_options), keep_errors=keep_errors
-        )
+        self.manifest = Manifest.find(self.paths, Storage(storage_options), keep_errors=keep_errors)
         # As a `Dataset` of the same paths counts. It is None once that cannot be known.
-        self.next_id: int | None = None if manifest.excess else 0
+        self.next_id: int | None = None if self.manifest.excess else 0
 
     def run(self, job: Job[Outcome]) -> Iterator[Outcome]:
-        """In the order of the paths."""
+        """Yields in the order of the paths."""
         manifest = self.manifest
         with closing(run_job(job, manifest.files, self.threads, self.scheduler)) as results:
             for path, is_missing, error in manifest.entries:
@@ -152,7 +150,11 @@ class Survey:
                     yield self._complete(path, result)
                 else:
                     self.next_id = None
-                    yield report_missing(path) if manifest.is_lost(path, result) else fail(path, result)
+                    yield (
+                        report_missing(path)
+                        if manifest.is_lost(path, result)
+                        else report_failure(path, result)
+                    )
 
     def _complete(self, path: str, outcome: Outcome) -> Outcome:
         report, first_id = outcome.report, self._take_ids(path, outcome.report)
@@ -167,7 +169,7 @@ class Survey:
             return None
         is_all_listed = len(report.damage) == report.damage_count
         if is_all_listed and (
-            report.ok or is_absent(add_suffix(path, SUFFIXES["binary"]), self.manifest.storage)
+            report.ok or is_absent(add_suffix(path, INDEX_SUFFIXES["binary"]), self.manifest.storage)
         ):
             self.next_id = first + length
         elif (indexed := self._indexed_length(path)) is None:
@@ -187,8 +189,7 @@ class Survey:
         from tfrecord.index.discovery import discover_for_one_use
 
         try:
-            return (
-                discover_for_one_use(path, self.manifest.storage, ScanOptions()).source.file(0, path).records
-            )
+            found = discover_for_one_use(path, self.manifest.storage, ScanOptions())
         except OSError:  # as for a pipe
             return None
+        return found.source.file(0, path).records

@@ -168,7 +168,7 @@ class Validate(Job[Outcome]):
         return add_damage(report_scan(path, scan), listed, len(listed) + sum(1 for _ in found))
 
     def _load(self, path: str) -> IndexTable | Damage:
-        """Or the reason why it cannot be loaded."""
+        """The index, or the reason why it cannot be loaded."""
         from tfrecord.index import files
 
         try:
@@ -188,7 +188,7 @@ def _refuse_misspelt_keys(keys: Sequence[str], outcome: Outcome) -> None:
 
 
 def open_pipe(path: str) -> FileIO | None:
-    """None unless it is standard input, or anything else that can be read only once."""
+    """None unless the path is standard input, or anything else that can be read only once."""
     if path == "-":
         return FileIO(0, closefd=False)
     try:

@@ -37,37 +37,37 @@ def from_arrow(column: Any) -> Sparse:
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         column = pa.array(column) if hasattr(column, "__arrow_c_array__") else pa.chunked_array(column)
     if isinstance(column, pa.ChunkedArray):
-        wide = column.cast(_wide(column.type))  # or the chunks might not fit one array
+        wide = column.cast(_widen(column.type))  # or the chunks might not fit one array
         column = wide.chunk(0) if wide.num_chunks == 1 else wide.combine_chunks()
-    return _sparse(column)
+    return _import_array(column)
 
 
-def _wide(kind: pa.DataType) -> pa.DataType:
-    """With one type for all strings, and 64-bit offsets."""
+def _widen(kind: pa.DataType) -> pa.DataType:
+    """Gives all strings one type, and all lists 64-bit offsets."""
     if str(kind) in _STRINGS or pa.types.is_fixed_size_binary(kind):
         return pa.large_binary()
     if pa.types.is_fixed_size_list(kind):
-        return pa.list_(_wide(kind.value_type), kind.list_size)
+        return pa.list_(_widen(kind.value_type), kind.list_size)
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
-    return pa.large_list(_wide(kind.value_type)) if is_list else kind
+    return pa.large_list(_widen(kind.value_type)) if is_list else kind
 
 
-def _sparse(array: pa.Array) -> Sparse:
+def _import_array(array: pa.Array) -> Sparse:
     if isinstance(array, pa.ExtensionArray):
-        return _extension(array)
+        return _import_extension(array)
     if isinstance(array, pa.DictionaryArray):
-        array = array.dictionary.cast(_wide(array.type.value_type)).take(array.indices)
+        array = array.dictionary.cast(_widen(array.type.value_type)).take(array.indices)
     if pa.types.is_null(array.type):
         return Sparse([None] * len(array))
-    array = array.cast(_wide(array.type))
+    array = array.cast(_widen(array.type))
     if array.null_count == 0:
-        return Sparse(_values(array))
-    return Sparse(_values(array.drop_null()), array.is_valid().to_numpy(zero_copy_only=False))
+        return Sparse(_import_values(array))
+    return Sparse(_import_values(array.drop_null()), array.is_valid().to_numpy(zero_copy_only=False))
 
 
-def _extension(array: pa.ExtensionArray) -> Sparse:
+def _import_extension(array: pa.ExtensionArray) -> Sparse:
     """A tensor's values may be stored with their axes in another order."""
-    kind, stored = array.type, _sparse(array.storage)
+    kind, stored = array.type, _import_array(array.storage)
     order = getattr(kind, "permutation", None) or []
     if order == sorted(order) or not len(stored.values):
         return stored
@@ -80,8 +80,8 @@ def _extension(array: pa.ExtensionArray) -> Sparse:
     return stored._replace(values=tensors.transpose(0, *np.add(order, 1)))
 
 
-def _values(array: pa.Array) -> Any:
-    """Of an array without nulls, though its lists may hold some."""
+def _import_values(array: pa.Array) -> Any:
+    """The array itself has no nulls, though its lists may hold some."""
     kind = array.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return array.to_numpy(zero_copy_only=False)
@@ -90,24 +90,24 @@ def _values(array: pa.Array) -> Any:
         bounds = np.frombuffer(offsets or b"", np.int64)[array.offset :][: len(array) + 1]
         return Strings(np.frombuffer(data or b"", np.uint8), bounds[:-1], np.diff(bounds))
     if "list" in str(kind).partition("<")[0]:
-        return _lists(array)
+        return _import_lists(array)
     fields = [field.name for field in kind] if pa.types.is_struct(kind) else []
     if fields == ["real", "imag"]:
         parts = [
-            as_numbers(_sparse(part).rows() if part.null_count else part, _FLOAT64)
+            as_numbers(_import_array(part).rows() if part.null_count else part, _FLOAT64)
             for part in array.flatten()
         ]
         return np.stack(parts, axis=1).view(np.complex128)[:, 0]
     if fields == ["data", "shape"]:
-        values, shapes = (_sparse(part).rows() for part in array.flatten())
+        values, shapes = (_import_array(part).rows() for part in array.flatten())
         return list(map(np.reshape, values, shapes))
     cure = "flatten it" if pa.types.is_nested(kind) else "cast it to an integer, a float or a string"
     raise TypeError(f"an Example cannot hold Arrow's {kind}; {cure}")
 
 
-def _lists(array: pa.Array) -> Any:
+def _import_lists(array: pa.Array) -> Any:
     lengths = pc.list_value_length(array).to_numpy().astype(np.int64)
-    items = _sparse(array.flatten())
+    items = _import_array(array.flatten())
     if items.present is None and isinstance(items.values, np.ndarray):
         if len(lengths) and lengths.min() == lengths.max():
             return items.values.reshape(len(lengths), lengths[0], *items.values.shape[1:])

@@ -50,7 +50,7 @@ _known: WeakKeyDictionary[FileSets, dict[frozenset[str] | None, Columns]] = Weak
 
 
 def find_columns(view: View, names: Iterable[str] | None) -> Columns:
-    """Those of these names, or else all."""
+    """The columns with these names, or all the columns."""
     if names is None:
         columns = _look_at(view, None)
         refuse_unreadable(printable(view.table().paths[0]), list(columns.unreadable))
@@ -127,7 +127,7 @@ def _examine(whole: View, features: Features, wanted: frozenset[str] | None) -> 
         keys = {name: set((opened.specs or {})[name].optional_keys(name)) for name in names}
         if not any(keys.values()):
             continue
-        with suppress(OSError, TFRecordError):  # which is raised if the stream comes to those records
+        with suppress(OSError, TFRecordError):  # the stream raises it, if it comes to these records
             for records in _read(whole, range(first, first + min(count, opened.length))):
                 plain = {
                     key
@@ -148,7 +148,7 @@ def _survey(records: Records, section: int, keys: Set[str] | None) -> dict[str, 
 
 
 def _has_large_integers(stored: StoredKey) -> bool:
-    """Whether a float64 would round one."""
+    """Whether a float64 would round one of the key's integers."""
     numbers = stored.integers
     return numbers is not None and max(-int(numbers.min()), int(numbers.max())) > MAX_EXACT_FLOAT
 

@@ -82,7 +82,7 @@ def parse_spec(source: bytes) -> Spec:
         if not isinstance(node, ast.Call):
             return ast.literal_eval(node)
         kind = _CLASSES[ast.unparse(node.func)]
-        if kind is float:  # which is how a NaN or an infinity is written
+        if kind is float:  # this is how a NaN or an infinity is written
             return float(ast.literal_eval(node.args[0]))
         arguments = dict(zip(kind.__match_args__, node.args, strict=False))
         arguments |= {str(each.arg): each.value for each in node.keywords}
@@ -126,7 +126,7 @@ def _with_spec(field: pa.Field, spec: Spec, has_payload: bool) -> pa.Field:
     try:
         parsed = parse_spec(source)
         if not has_payload:
-            parsed.storer(field.name)  # which raises for a Hash, also in a List
+            parsed.storer(field.name)  # this raises for a Hash, also in a List
     except ValueError:
         return field
     return field.with_metadata({SPEC_KEY: source}) if has_payload or type(parsed) not in _DERIVED else field

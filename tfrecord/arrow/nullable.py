@@ -69,7 +69,7 @@ class Nullable(Spec):
             # Zeros are no sound tensor or zlib stream, so the spec must not see those rows.
             rows, lists = np.flatnonzero(present), list(decoded.ragged)
             for number, each in ragged.items():
-                lists[number] = _only(lists[number], each, present)
+                lists[number] = _keep_present(lists[number], each, present)
             try:
                 output = assemble(Decoded(decoded.records.take(rows), [], lists, {}, decoded.max_claimed))
             except Misfit as misfit:
@@ -109,7 +109,7 @@ class NoOtherKeys(Spec):
         return column
 
 
-def _only(lists: Lists, column: Column, present: NDArray[np.bool_]) -> Lists:
+def _keep_present(lists: Lists, column: Column, present: NDArray[np.bool_]) -> Lists:
     values, lengths, steps = lists
     if column.sequence:  # an absent key has no steps
         return Lists(values, lengths, steps[present])

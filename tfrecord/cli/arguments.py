@@ -16,7 +16,7 @@ STATUS = "exit status: 0 clean, 1 damage found, 2 wrong use or an I/O failure"
 
 class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(printable(redacted(message)))  # it may quote a file name
+        super().error(printable(redacted(message)))  # the message may quote a file name
 
 
 def _number(minimum: int) -> Callable[[str], int]:
@@ -28,7 +28,7 @@ def _number(minimum: int) -> Callable[[str], int]:
     return parse
 
 
-def _size(text: str) -> int:
+def _parse_size(text: str) -> int:
     """As with `split` and `dd`, M and MiB are powers of 1024, and MB is one of 1000."""
     if found := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])(I?B|I)?|B)?", text.strip().upper()):
         unit: int = (1000 if found[3] == "B" else 1024) ** " KMGT".index(found[2] or " ")
@@ -37,7 +37,7 @@ def _size(text: str) -> int:
     raise ArgumentTypeError(f"{text!r} is not a size, such as 256MiB, 256M, 1.5GB or 1000000")
 
 
-def _epilog(*examples: str) -> str:
+def _make_epilog(*examples: str) -> str:
     return "".join(["examples:\n", *(f"  tfrecord {example}\n" for example in examples), "\n", STATUS])
 
 
@@ -45,7 +45,7 @@ def parser() -> ArgumentParser:
     root = Parser(
         prog="tfrecord",
         description="Index, validate, repair, copy and look inside TFRecord files: plain, gzip or zlib.",
-        epilog=_epilog("validate data/", "inspect 'data/train-*'"),
+        epilog=_make_epilog("validate data/", "inspect 'data/train-*'"),
         formatter_class=RawDescriptionHelpFormatter,
     )
     root.add_argument("--version", action="version", version=f"tfrecord-gpu {__version__}")
@@ -56,7 +56,7 @@ def parser() -> ArgumentParser:
             name,
             help=summary,
             description=summary[0].upper() + summary[1:] + ".",
-            epilog=_epilog(*examples),
+            epilog=_make_epilog(*examples),
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,  # a flag added later must not break a script
         )
@@ -144,7 +144,7 @@ def parser() -> ArgumentParser:
     cut.add_argument("--shards", type=_number(1), metavar="N", help="write DST-00000-of-0000N and so on")
     cut.add_argument(
         "--shard-bytes",
-        type=_size,
+        type=_parse_size,
         metavar="SIZE",
         help="shards of at most this, uncompressed, such as 256MiB",
     )

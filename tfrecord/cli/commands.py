@@ -26,7 +26,7 @@ def validate(options: Namespace, console: Console) -> None:
     from tfrecord.validation import validate_each
 
     for outcome in validate_each(
-        _survey(options),
+        _make_survey(options),
         examples=options.examples,
         images=options.images or (),
         index=options.index,
@@ -39,7 +39,7 @@ def validate(options: Namespace, console: Console) -> None:
 def index(options: Namespace, console: Console) -> None:
     from tfrecord.index_writing import Settings, index_each, index_set
 
-    survey, output = _survey(options), options.output
+    survey, output = _make_survey(options), options.output
     settings = Settings(
         options.format,
         options.verify or options.skip_damaged,
@@ -68,7 +68,7 @@ def index(options: Namespace, console: Console) -> None:
 def count(options: Namespace, console: Console) -> None:
     from tfrecord.index_writing import count_each
 
-    survey = _survey(options)
+    survey = _make_survey(options)
     if left_out := survey.manifest.left_out:
         console.alert("note", f"left out as not data: {some_of(left_out, MAX_NAMED)}")
     for outcome in count_each(survey):
@@ -82,7 +82,7 @@ def copy(options: Namespace, console: Console) -> None:
     if options.seed is not None and not options.shuffle:
         raise ValueError("--seed is the seed of a shuffle, so add --shuffle")
     excluded = () if options.exclude is None else _read_ids(options.exclude)
-    survey = _survey(options)
+    survey = _make_survey(options)
     form = options.shards, options.shard_bytes, options.compression
     plan = Copy(survey, Target(options.output, survey.manifest.storage, *form, options.scheduler), excluded)
     for outcome in plan.scan():
@@ -120,7 +120,7 @@ def repair(options: Namespace, console: Console) -> None:
 def inspect(options: Namespace, console: Console) -> None:
     from tfrecord.overview import Inspection, check_page_name, describe
 
-    survey = _survey(options)
+    survey = _make_survey(options)
     if options.html is not None:
         check_page_name(options.html, survey.manifest.storage)
     inspection = Inspection(survey, pictures=options.html is not None)
@@ -148,7 +148,7 @@ def cat(options: Namespace, console: Console) -> None:
 
     from tfrecord.browsing import describe_records
 
-    for found in describe_records(_survey(options), options.keys and set(options.keys), options.limit):
+    for found in describe_records(_make_survey(options), options.keys and set(options.keys), options.limit):
         if isinstance(found, Damage):
             console.alert("damaged", str(found))
         elif isinstance(found, Outcome):
@@ -158,7 +158,7 @@ def cat(options: Namespace, console: Console) -> None:
     sys.stdout.flush()
 
 
-def _survey(options: Namespace) -> Survey:
+def _make_survey(options: Namespace) -> Survey:
     paths = list(options.paths)
     if options.files_from is not None:
         # Spaces around a name are dropped, unless a local file has them in its name.
@@ -174,7 +174,7 @@ def _survey(options: Namespace) -> Survey:
 
 
 def _read_lines(path: str) -> list[str]:
-    """Those of a list that a user wrote, or of standard input for "-"."""
+    """The lines of a list that a user wrote, or of standard input for "-"."""
     with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
         return decode_text(file.read(), path).split("\n")
 

@@ -101,7 +101,7 @@ def is_bfloat16(dtype: np.dtype[Any]) -> bool:
 
 
 def widen_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
-    """For those that lack the type, such as Arrow and DALI. No value changes."""
+    """For libraries that lack the type, such as Arrow and DALI. No value changes."""
     return array.astype(np.float32) if is_bfloat16(array.dtype) else array
 
 
@@ -124,12 +124,12 @@ def _convert(key: object, value: object, first_row: int | None, row: int) -> obj
         if not isinstance(key, str):
             raise TypeError(f"a key must be a str, not {type(key).__name__}")
         key.encode()
-        return _plain(value)
+        return _make_plain(value)
     except (TypeError, ValueError, OverflowError) as error:
         raise refusal(error, key, None if first_row is None else first_row + row) from None
 
 
-def _plain(value: object) -> object:
+def _make_plain(value: object) -> object:
     """An array of numbers, or a flat list of Python's numbers or of bytes."""
     leaves: list[Any] = []
     _flatten(value, leaves)

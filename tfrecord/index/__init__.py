@@ -1,4 +1,5 @@
 """Where each record lies. Nothing here loads numpy, so the command line starts quickly."""
 
-SUFFIXES = {"binary": ".tfidx", "dali": ".idx"}
-LENGTHS_SUFFIX = ".tflen"  # after the name of an index, for what `pack` and `windows` need
+from tfrecord.shards import side_files
+
+SUFFIXES, LENGTHS_SUFFIX = side_files.INDEX_SUFFIXES, side_files.LENGTHS_SUFFIX

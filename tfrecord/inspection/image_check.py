@@ -25,7 +25,7 @@ CURE = "Leave the record out, with `exclude=` or `tfrecord copy --exclude`"
 
 
 class ImageCheck:
-    """Of one file. A record counts once, however many of its images are bad."""
+    """Checks one file. A record counts once, however many of its images are bad."""
 
     def __init__(self, file: File, keys: Sequence[str], options: ScanOptions) -> None:
         self._file, self._keys, self._options = file, keys, options
@@ -37,11 +37,11 @@ class ImageCheck:
 
     def run(self) -> None:
         check_pillow()
-        for bad in in_order(self._bad_among, self._tasks(), self._options.threads):
+        for bad in in_order(self._find_bad, self._list_tasks(), self._options.threads):
             self.bad += (with_unit(damage, self.codec) for damage in bad)
         self.turned.sort()  # the threads add them in any order
 
-    def _tasks(self) -> Iterator[list[Record]]:
+    def _list_tasks(self) -> Iterator[list[Record]]:
         task: list[Record] = []
         for chunk in read_forward(self._file):
             if isinstance(chunk, Damage):
@@ -57,14 +57,14 @@ class ImageCheck:
                 self._options.on_progress(min(chunk.offset + chunk.size, self._file.size))
         yield task
 
-    def _bad_among(self, records: list[Record]) -> list[Damage]:
+    def _find_bad(self, records: list[Record]) -> list[Damage]:
         return [
             Damage(self._file.path, "bad_image", record.offset, record.end, record.number, f"{fault}. {CURE}")
             for record in records
-            if (fault := self._fault(record))
+            if (fault := self._find_fault(record))
         ]
 
-    def _fault(self, record: Record) -> str | None:
+    def _find_fault(self, record: Record) -> str | None:
         payload, has_turned = record.payload, False
         if self._options.examples and not _is_example(payload):
             return None  # the scan reports it

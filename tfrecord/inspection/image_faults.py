@@ -37,7 +37,7 @@ def check_pillow() -> None:
 
 
 def image_fault(encoded: bytes) -> str | None:
-    """What is wrong with it, as the rest of a sentence."""
+    """What is wrong with the image, as the rest of a sentence."""
     if not encoded:
         return "is an empty string"
     name = image_format(encoded)
@@ -55,7 +55,7 @@ def image_fault(encoded: bytes) -> str | None:
             f"is {seems[0] if seems else 'in no format that DALI decodes'}, and starts with {encoded[:24]!r}"
         )
     except MemoryError:
-        raise  # which says nothing of the image
+        raise  # a lack of memory says nothing of the image
     except Exception as error:  # Pillow's decoders raise many types
         return f"is a {name or 'PNM'} that does not decode: {error}"
 

@@ -26,7 +26,7 @@ class Picture(NamedTuple):
 
 @dataclass
 class Pictures:
-    """Those with the least hash of their origin, which makes a fair choice that is the same in every run."""
+    """Keeps the pictures whose origins have the least hashes: a fair choice, and the same in every run."""
 
     by_rank: dict[bytes, Picture] = field(default_factory=dict)
 

@@ -47,25 +47,23 @@ class Distribution:
     nans: int
     error: float  # no count is further off than this
 
-    def joined(self, other: Distribution) -> Distribution:
+    def join(self, other: Distribution) -> Distribution:
         if self is NO_NUMBERS or other is NO_NUMBERS:
             return other if self is NO_NUMBERS else self
         values, places = np.unique(np.concatenate([self.values, other.values]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([self.counts, other.counts]))
         extent = Extent(self.bounds)
         extent.add(other.bounds)
-        return Distribution(
-            values, counts, extent.bounds, self.nans + other.nans, self.error + other.error
-        ).thin()
+        joined = Distribution(values, counts, extent.bounds, self.nans + other.nans, self.error + other.error)
+        return joined.thin()
 
     def thin(self) -> Distribution:
         if len(self.values) <= MAX_DISTINCT:
             return self
         ranks = np.cumsum(self.counts)
         step = float(ranks[-1]) / KEPT_DISTINCT
-        kept, hits = np.unique(
-            np.searchsorted(ranks, (np.arange(KEPT_DISTINCT) + 0.5) * step), return_counts=True
-        )
+        quantiles = np.searchsorted(ranks, (np.arange(KEPT_DISTINCT) + 0.5) * step)
+        kept, hits = np.unique(quantiles, return_counts=True)
         return replace(self, values=self.values[kept], counts=hits * step, error=self.error + step)
 
     def commonest(self, limit: int) -> list[tuple[Any, int]]:
@@ -99,7 +97,7 @@ class Numbers:
             self.summary()
 
     def merge(self, other: Numbers) -> None:
-        self.counted = self.counted.joined(other.counted)
+        self.counted = self.counted.join(other.counted)
         for numbers in other.waiting:
             self.add(numbers)
 
@@ -110,7 +108,7 @@ class Numbers:
             values, counts = np.unique(numbers[~is_nan], return_counts=True)
             bounds = (*values[:1].tolist(), *values[-1:].tolist())
             new = Distribution(values, counts, bounds, int(np.count_nonzero(is_nan)), 0)
-            self.counted = self.counted.joined(new.thin())
+            self.counted = self.counted.join(new.thin())
         self.waiting, self.waiting_count = [], 0
         return self.counted
 

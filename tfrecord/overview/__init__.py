@@ -52,9 +52,8 @@ class Inspection:
 
     def __tfrecord__(self) -> Iterator[Outcome]:
         """Does the work. The product of each outcome is a function that gives the file's JSON."""
-        for outcome in self._survey.run(
-            Inspect(self._storage, len(self._survey.manifest.files), self._detail)
-        ):
+        job = Inspect(self._storage, len(self._survey.manifest.files), self._detail)
+        for outcome in self._survey.run(job):
             sample, amounts = outcome.product or (Sample(self._detail), Counter())
             self._findings.add(outcome, sample, amounts)
             self._outcomes.append(replace(outcome, product=None))

@@ -215,7 +215,5 @@ def shorten(text: str, max_characters: int) -> str:
 
 
 def _tensors(strings: StringContents) -> str:
-    shape = strings.tensors.shape
-    return f"TensorProtos of {' or '.join(sorted(strings.tensors.dtypes))}" + (
-        "" if shape is None else f" {shape}"
-    )
+    dtypes, shape = " or ".join(sorted(strings.tensors.dtypes)), strings.tensors.shape
+    return f"TensorProtos of {dtypes}" + ("" if shape is None else f" {shape}")

@@ -54,7 +54,7 @@ def render(title: str, findings: Findings) -> str:
         tag("link", rel="icon", href="data:,"),  # or a browser asks the server for one
         style,
     )
-    page = tag("html", head, tag("body", tag("h1", title), *_sections(findings)), lang="en")
+    page = tag("html", head, tag("body", tag("h1", title), *_draw_sections(findings)), lang="en")
     return DOCTYPE + tostring(page, "unicode", method="html")
 
 
@@ -73,7 +73,7 @@ def tag(element_name: str, /, *content: Element | str, **attributes: str) -> Ele
     return element
 
 
-def _sections(findings: Findings) -> Iterator[Element]:
+def _draw_sections(findings: Findings) -> Iterator[Element]:
     yield from (tag("p", line[0].upper() + line[1:] + ".", class_="summary") for line in findings.summary())
     for outcome in findings.faulty[:MAX_FAULTS]:
         fault = describe_error(outcome.error) if outcome.error else str(outcome.report.damage[0])
@@ -87,25 +87,27 @@ def _sections(findings: Findings) -> Iterator[Element]:
     if pictures := list(findings.sample.pictures.by_rank.values()):
         order = {path: number for number, path in enumerate(findings.first_ids)}
         pictures.sort(key=lambda each: (order[each.origin.path], each.origin.record))
-        labels = _label_keys(keys)
+        labels = _choose_labels(keys)
         yield tag("h2", "Sample images")
-        yield tag("div", *(_figure(each, labels, findings) for each in pictures), class_="sheet")
-    sizes = tag("section", tag("h3", "Record sizes"), *_histogram(findings.sample.sizes.summary(), " bytes"))
+        yield tag("div", *(_draw_figure(each, labels, findings) for each in pictures), class_="sheet")
+    sizes = tag(
+        "section", tag("h3", "Record sizes"), *_draw_histogram(findings.sample.sizes.summary(), " bytes")
+    )
     yield tag("h2", "Values in the sample")
-    yield tag("div", sizes, *map(_card, keys), class_="cards")
+    yield tag("div", sizes, *map(_draw_card, keys), class_="cards")
     yield tag("h2", "Specs that read it")
     source = tag("pre")
     source.text = "\n".join(map(printable, findings.source()))
     yield source
 
 
-def _label_keys(keys: list[Key]) -> list[Key]:
-    """Those with class names come first, and then texts."""
+def _choose_labels(keys: list[Key]) -> list[Key]:
+    """Keys with class names come first, and then keys of text."""
     labels = [key for key in keys if key.class_names or _LABEL.search(key.name)]
     return sorted(labels, key=lambda key: (not key.class_names, not key.seen.strings.are_text))
 
 
-def _figure(picture: Picture, labels: list[Key], findings: Findings) -> Element:
+def _draw_figure(picture: Picture, labels: list[Key], findings: Findings) -> Element:
     images = []
     for key, encoded in picture.images.items():
         url, about = thumbnail(encoded)
@@ -129,7 +131,7 @@ def _figure(picture: Picture, labels: list[Key], findings: Findings) -> Element:
     return tag("figure", tag("div", *images), caption)
 
 
-def _card(key: Key) -> Element:
+def _draw_card(key: Key) -> Element:
     seen, numbers = key.seen, key.seen.numbers.summary()
     values = amount(seen.lengths, "value") if seen.lengths.bounds else ""
     facts = [key.kind, values, f"in {key.share} of records", *key.remarks]
@@ -153,16 +155,16 @@ def _card(key: Key) -> Element:
         if distinct > len(rows):
             parts.append(tag("p", f"and at least {distinct - len(rows):,} other values", class_="facts"))
     elif len(numbers.values):
-        parts += _histogram(numbers, "")
+        parts += _draw_histogram(numbers, "")
     elif seen.string_sizes.bounds:
         if seen.strings.are_text and seen.words.counts:
             example = repr(max(seen.words.counts, key=len).decode())
             parts.append(tag("p", f"such as {shorten(example, 100)}", class_="facts"))
-        parts += _histogram(seen.sizes.summary(), " bytes")
+        parts += _draw_histogram(seen.sizes.summary(), " bytes")
     return tag("section", *parts)
 
 
-def _histogram(numbers: Distribution, unit: str) -> Iterable[Element]:
+def _draw_histogram(numbers: Distribution, unit: str) -> Iterable[Element]:
     finite = np.isfinite(numbers.values)
     values, counts = numbers.values[finite], numbers.counts[finite]
     if not len(values):

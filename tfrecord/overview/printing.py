@@ -39,11 +39,13 @@ def as_json(sample: Sample, amounts: Counter[str], split: str | None) -> dict[st
         **{name: {key: layout(seen) for key, seen in keys} for name, keys in halves.items()},
         "events": sample.has_events,
         "split": split,
-        "statistics": {name: {key: _statistics(seen) for key, seen in keys} for name, keys in halves.items()},
+        "statistics": {
+            name: {key: _list_statistics(seen) for key, seen in keys} for name, keys in halves.items()
+        },
     }
 
 
-def _statistics(seen: Seen) -> dict[str, Any]:
+def _list_statistics(seen: Seen) -> dict[str, Any]:
     numbers, strings = seen.numbers.summary(), seen.strings
     commonest: list[tuple[Any, int]] = [
         (plain_number(value), count) for value, count in numbers.commonest(COMMONEST_IN_JSON)
@@ -64,24 +66,24 @@ def as_text(findings: Findings) -> Iterator[str]:
     if findings.sample.payload is None:
         return
     keys = findings.keys()
-    yield from _table(
+    yield from _lay_out(
         ("key", "kind", "values", "in records", ""),
         [(key.name, key.kind, str(key.seen.lengths), key.share, ", ".join(key.remarks)) for key in keys],
     )
-    rows = [(key.name, key.range, f"{key.nans:,}" if key.nans else "", _commonest(key)) for key in keys]
-    yield from _table(("key", "range", "NaN", "commonest"), [row for row in rows if any(row[1:])])
+    rows = [(key.name, key.range, f"{key.nans:,}" if key.nans else "", _list_commonest(key)) for key in keys]
+    yield from _lay_out(("key", "range", "NaN", "commonest"), [row for row in rows if any(row[1:])])
     if cautions := [f"{key.name!r}: {caution}" for key in keys for caution in key.cautions]:
         yield from ["", *cautions]
     yield from ["", *findings.source()]
 
 
-def _commonest(key: Key) -> str:
+def _list_commonest(key: Key) -> str:
     return ", ".join(
         f"{shorten(value, MAX_CHARACTERS)} ({count})" for value, count, _ in key.commonest(COMMONEST_IN_TEXT)
     )
 
 
-def _table(head: tuple[str, ...], rows: list[Any]) -> Iterator[str]:
+def _lay_out(head: tuple[str, ...], rows: list[Any]) -> Iterator[str]:
     if rows:
         columns = [
             list(map(printable, column)) for column in zip(head, *rows, strict=True) if any(column[1:])

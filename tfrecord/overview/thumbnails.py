@@ -35,7 +35,7 @@ def thumbnail(encoded: bytes) -> Thumbnail:
             image = Image.open(io.BytesIO(encoded), formats=[name.upper()])
             about = f"{name}, {image.width} x {image.height}"
             image.draft(None, (SIDE, SIDE))
-            small = _displayable(image)
+            small = _make_displayable(image)
             small.thumbnail((SIDE, SIDE))
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         return Thumbnail(None, f"this {name} is too large to show")
@@ -46,7 +46,7 @@ def thumbnail(encoded: bytes) -> Thumbnail:
     return Thumbnail(_url("JPEG" if is_photo else "PNG", file.getvalue()), about)
 
 
-def _displayable(image: Any) -> Any:
+def _make_displayable(image: Any) -> Any:
     if image.mode.startswith(("I", "F")):  # more than 8 bits, so the greatest value becomes white
         image = image.convert("F")
         scale = 255 / (image.getextrema()[1] or 1)

@@ -14,7 +14,9 @@ from tfrecord.base.urls import address_of
 from tfrecord.format.framing import HEADER_SIZE, header_is_sound
 from tfrecord.storage import Storage
 
-OWN_SUFFIXES = (".tfidx", ".idx", ".tflen")
+INDEX_SUFFIXES = {"binary": ".tfidx", "dali": ".idx"}
+LENGTHS_SUFFIX = ".tflen"  # after the name of an index, for what `pack` and `windows` need
+OWN_SUFFIXES = (*INDEX_SUFFIXES.values(), LENGTHS_SUFFIX)
 
 _HEAD_SIZE = 4 << 10  # room for a gzip header with a long name, and for the first block's tables
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
