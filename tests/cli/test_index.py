@@ -99,7 +99,8 @@ def test_refusals(cli, arguments, words):
 
 def test_a_read_only_folder_names_the_cure(tmp_path):
     code = """if True:
-        import contextlib, os, sys, tfrecord.cli, tfrecord.cli.commands, tfrecord.index_writing, tfrecord.storage.output
+        import contextlib, os, sys, tfrecord.cli, tfrecord.cli.commands, tfrecord.index_writing
+        import tfrecord.storage.output
         from tfrecord.storage.local import LocalStore
         tfrecord.cli.parser().parse_args(["index"])
         LocalStore.resolve = lambda self, path: path  # the folders above this one are closed to others
