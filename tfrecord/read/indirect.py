@@ -20,7 +20,7 @@ from tfrecord.inflate.deflate import Codec
 from tfrecord.inflate.seek import POINT, Span, SpanMismatch
 from tfrecord.read.table import Reachable, RecordTable
 from tfrecord.scan.second_read import confirmed
-from tfrecord.storage.files import File, Read
+from tfrecord.storage.files import File
 from tfrecord.storage.open_files import OpenFiles, descriptor_budget
 
 REMOTE_REQUESTS = 32  # in flight for one gather
@@ -43,6 +43,11 @@ class Wanted(NamedTuple):
     starts: Integers
     buffer: Buffer
     status: NDArray[np.uint32]
+
+    def are_side_by_side(self, rows: slice) -> bool:
+        """Both in the file and in the buffer."""
+        offsets, sizes, starts = self.offsets[rows], self.sizes[rows][:-1], self.starts[rows]
+        return bool(((offsets[1:] - offsets[:-1] == sizes) & (starts[1:] - starts[:-1] == sizes)).all())
 
     def take_from(self, content: Buffer, offset: int, rows: slice) -> None:
         """Copies whatever these rows have in a piece of the file's content, which starts at `offset`."""
@@ -81,7 +86,7 @@ class IndirectFiles:
             if self._table.entries["codec"][number]:
                 return self._open_compressed(number).plan(wanted)
             file = self._open_plain(number)
-            read = file.read_batch if is_stretch and self._max_waste is None else file.read
+            read = file.read_batch if is_stretch and self._max_waste is None else file.read_into
             return [partial(_fetch, read, wanted, each) for each in _requests(wanted, self._max_waste)]
 
         for first in range(0, len(runs), group_size):
@@ -129,10 +134,14 @@ def _requests(wanted: Wanted, max_waste: float | None) -> Iterator[slice]:
     return starmap(slice, pairwise([*np.flatnonzero(starts_request).tolist(), len(offsets)]))
 
 
-def _fetch(read: Read, wanted: Wanted, rows: slice) -> None:
-    first = int(wanted.offsets[rows.start])
+def _fetch(read_into: Callable[[int, memoryview], int], wanted: Wanted, rows: slice) -> None:
+    first, start = int(wanted.offsets[rows.start]), int(wanted.starts[rows.start])
     size = int((wanted.offsets[rows] + wanted.sizes[rows]).max()) - first
-    wanted.take_from(np.frombuffer(read(first, size), np.uint8), first, rows)
+    is_in_place = wanted.are_side_by_side(rows)
+    content = wanted.buffer[start : start + size] if is_in_place else _scratch.take(size)
+    content[read_into(first, content.data) :] = 0  # or an older record might pass for a missing one
+    if not is_in_place:
+        wanted.take_from(content, first, rows)
 
 
 class CompressedFile:
@@ -196,9 +205,7 @@ class CompressedFile:
                 self.file.read, self._codec, self._reachable.points, number, self._reachable.data_size
             )
 
-        side_by_side = np.array_equal(np.diff(offsets), sizes[:-1]) and np.array_equal(
-            np.diff(starts), sizes[:-1]
-        )
+        side_by_side = wanted.are_side_by_side(rows)
         through_scratch = begin if side_by_side else end
         scratch = _scratch.take(SCRATCH_SIZE)
         while (at := span.position) < through_scratch:

@@ -35,9 +35,15 @@ class File(ABC):
     def read_each(self, offsets: Sequence[int], size: int) -> list[bytes]:
         return [self.read(offset, size) for offset in offsets]
 
-    def read_batch(self, offset: int, size: int) -> bytes:
-        """A `read` of records that lie side by side, which the next batch may well follow."""
-        return self.read(offset, size)
+    def read_into(self, offset: int, target: memoryview) -> int:
+        """Gives the number of bytes, which is less than the target's only where the file ends."""
+        data = self.read(offset, len(target))
+        target[: len(data)] = data
+        return len(data)
+
+    def read_batch(self, offset: int, target: memoryview) -> int:
+        """A `read_into` of records that lie side by side, which the next batch may well follow."""
+        return self.read_into(offset, target)
 
     def read_forward(self) -> Read:
         """A `read` for one caller that mostly goes forward in small steps."""

@@ -90,6 +90,11 @@ def test_any_reads_give_the_file_s_bytes(place, monkeypatch):
             name, offset = rng.choice("ab"), rng.choice([0, rng.randrange(100_000)])
         reads.append((name, offset, size := rng.randrange(1, 3000)))
         offset += size
+
+    def read_batch(name, offset, size):
+        target = bytearray(size)
+        return target[: files[name].read_batch(offset, memoryview(target))]
+
     with ThreadPoolExecutor(4) as threads:
-        got = list(threads.map(lambda read: files[read[0]].read_batch(*read[1:]), reads))
+        got = list(threads.map(read_batch, *zip(*reads, strict=True)))
     assert got == [contents[name][offset : offset + size] for name, offset, size in reads]

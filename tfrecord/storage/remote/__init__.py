@@ -17,7 +17,7 @@ from tfrecord.storage.files import File, Read
 from tfrecord.storage.listing import Entries
 from tfrecord.storage.output import LocalOutput, Output
 from tfrecord.storage.remote import failures
-from tfrecord.storage.remote.ahead import BLOCK_SIZE, Lookahead
+from tfrecord.storage.remote.ahead import BLOCK_SIZE, BUFFERS, Lookahead
 from tfrecord.storage.remote.client import Client, FileClient, Stat
 from tfrecord.storage.remote.connection import Connection
 from tfrecord.storage.remote.copies import LAYERS, Copies
@@ -182,19 +182,25 @@ class RemoteFile(File):
         self.path, self.size, self.stamp = path, stat.size or 0, stat.stamp
 
     def read(self, offset: int, size: int) -> bytes:
-        span = range(offset, min(offset + size, self.size))
-        if not span:
-            return b""
-        return self._connection.call(self.path, lambda client: client.read(self._url, self._stat, span))
+        target = BUFFERS.take(max(0, min(size, self.size - offset))).data
+        self.read_into(offset, target)
+        return bytes(target)
+
+    def read_into(self, offset: int, target: memoryview) -> int:
+        if target := target[: max(0, self.size - offset)]:
+            self._connection.call(
+                self.path, lambda client: client.read_into(self._url, self._stat, offset, target)
+            )
+        return len(target)
 
     def read_each(self, offsets: Sequence[int], size: int) -> list[bytes]:
         samples = self._lookahead.get(Lookahead).sample(self, offsets, size)
         return samples or list(in_order(lambda offset: self.read(offset, size), offsets, len(offsets)))
 
-    def read_batch(self, offset: int, size: int) -> bytes:
-        if size > BLOCK_SIZE // 2:  # the loader's threads keep enough of such requests under way
-            return self.read(offset, size)
-        return self._lookahead.get(Lookahead).read(self, range(offset, min(offset + size, self.size)))
+    def read_batch(self, offset: int, target: memoryview) -> int:
+        if len(target) > BLOCK_SIZE // 2:  # the loader's threads keep enough of such requests under way
+            return self.read_into(offset, target)
+        return self._lookahead.get(Lookahead).read_into(self, offset, target[: max(0, self.size - offset)])
 
     def read_forward(self) -> Read:
         return ReadAhead(self, MIB).read

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import wait
 from functools import partial
 
+from tfrecord.base.buffers import BufferPool
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.storage.files import File
 from tfrecord.storage.remote.client import on_a_thread
@@ -19,6 +20,8 @@ MAX_AHEAD = 16 * MIB
 MAX_BLOCKS = 12  # enough for two loops
 MAX_ENDS = 64  # of recent reads, since threads bring them a little out of order
 
+BUFFERS = BufferPool(2)
+
 
 class _Block:
     """Gives each of its bytes once. Whoever asks again suspects damage, and must get them from the server."""
@@ -26,10 +29,11 @@ class _Block:
     def __init__(self, file: File, span: range) -> None:
         self.path, self.span, self.unread = file.path, span, [span]
         self.samplers: set[int] = set()  # threads, each of which may take samples once
-        self._content = on_a_thread(partial(file.read, span.start, len(span)))
+        self._bytes = BUFFERS.take(len(span)).data
+        self._filled = on_a_thread(partial(file.read_into, span.start, self._bytes))
 
     def has_failed(self) -> bool:
-        return self._content.done() and self._content.exception() is not None
+        return self._filled.done() and self._filled.exception() is not None
 
     def find_gap(self, part: range) -> range | None:
         return next((gap for gap in self.unread if gap.start <= part.start and part.stop <= gap.stop), None)
@@ -40,9 +44,10 @@ class _Block:
             self.unread += filter(None, (range(gap.start, part.start), range(part.stop, gap.stop)))
 
     def wait_for(self, part: range) -> memoryview:
-        while not wait([self._content], TICK).done:
+        while not wait([self._filled], TICK).done:
             stop_if_cancelled()
-        return memoryview(self._content.result())[part.start - self.span.start : part.stop - self.span.start]
+        self._filled.result()
+        return self._bytes[part.start - self.span.start : part.stop - self.span.start]
 
 
 class Lookahead:
@@ -55,7 +60,8 @@ class Lookahead:
         self._streak = 0  # bytes read in order
         self._finished: str | None = None  # a file that is fetched to its end, so that another comes next
 
-    def read(self, file: File, span: range) -> bytes:
+    def read_into(self, file: File, offset: int, target: memoryview) -> int:
+        span = range(offset, offset + len(target))
         with self._lock:
             for block, part in self._find_parts(file, span):
                 if block.has_failed() or not block.find_gap(part):
@@ -79,8 +85,10 @@ class Lookahead:
                 if not block.unread:
                     self._blocks.remove(block)
         if sum(len(part) for _, part in parts) < len(span):
-            return file.read(span.start, len(span))
-        return b"".join([block.wait_for(part) for block, part in parts])
+            return file.read_into(offset, target)
+        for block, part in parts:
+            target[part.start - offset : part.stop - offset] = block.wait_for(part)
+        return len(target)
 
     def sample(self, file: File, offsets: Sequence[int], size: int) -> list[bytes] | None:
         """A small file that the loop reads next is compared with its index in the request for its data."""

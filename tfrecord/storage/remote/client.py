@@ -96,7 +96,8 @@ class Client:
                 first.release()
         return self._stat_of(self._run("info", url))
 
-    def read(self, url: str, stat: Stat, span: range) -> bytes:
+    def read_into(self, url: str, stat: Stat, offset: int, target: memoryview) -> None:
+        span = range(offset, offset + len(target))
         try:
             data, is_confirmed = self._get(stat, span, "cat_file", url, start=span.start, end=span.stop)
         except OSError as error:
@@ -110,7 +111,7 @@ class Client:
             raise ConnectionError(f"asked for {len(span)} bytes at offset {span.start} and got {len(data)}")
         if not is_confirmed:
             self._check_unchanged(url, stat, afresh=False)
-        return bytes(data)
+        target[:] = data
 
     def download(self, url: str, stat: Stat, target: str) -> None:
         self._get(stat, None, "get_file", url, target)

@@ -11,17 +11,19 @@ import io
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from typing import Any, ClassVar
 
 import aiohttp
 
 from tfrecord.base.urls import address_of
 from tfrecord.storage.listing import Entries
+from tfrecord.storage.remote import direct
 from tfrecord.storage.remote.client import Client, Info, Stat
 from tfrecord.storage.remote.failures import Final, make_no_ranges_error, make_replaced_error
 from tfrecord.storage.remote.watch import WATCH
@@ -42,24 +44,25 @@ class Exchange:
     is_confirmed: bool = False  # a reply has said that it is of that version
     headers: Mapping[str, str] = field(default_factory=dict)  # of the latest success
     refusals: int = 0
+    remember: Callable[[aiohttp.ClientResponse], None] | None = None  # if the request may be repeated
 
-    def check(self, reply: aiohttp.ClientResponse) -> None:
-        self.headers = reply.headers
-        if self.stat is None or reply.method != "GET":
+    def check(self, status: int, headers: Mapping[str, str]) -> None:
+        """Looks at the reply to a GET that has succeeded."""
+        if self.stat is None:
             return
-        if name := next((name for name in self.stat.headers if name in reply.headers), None):
-            if _unquote(reply.headers[name]) != _unquote(self.stat.headers[name]):
+        if name := next((name for name in self.stat.headers if name in headers), None):
+            if _unquote(headers[name]) != _unquote(self.stat.headers[name]):
                 raise make_replaced_error()
             self.is_confirmed = True
         if self.span is None:
             return
-        if served := _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", "")):
+        if served := _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "")):
             if served[2] not in ("*", str(self.stat.size)):
                 raise make_replaced_error()
             if int(served[1]) != self.span.start:
                 raise ConnectionError(f"asked for bytes from offset {self.span.start} and got {served[0]}")
-        is_whole = reply.status == 200 and not served
-        length = reply.content_length or (self.stat.size if is_whole else 0) or 0
+        is_whole = status == 200 and not served
+        length = int(headers.get("Content-Length", 0)) or (self.stat.size if is_whole else 0) or 0
         if length > len(self.span):
             raise make_no_ranges_error()
 
@@ -76,16 +79,26 @@ async def on_reply(reply: aiohttp.ClientResponse) -> None:
             watch.note_success()
             watch.measure(reply, lambda reply: getattr(reply.content, "total_bytes", 0))
             if exchange:
-                exchange.check(reply)
+                exchange.headers = reply.headers
+            if exchange and reply.method == "GET":
+                exchange.check(reply.status, reply.headers)
+                if exchange.remember and exchange.is_confirmed and reply.status == 206:
+                    exchange.remember(reply)
         elif reply.status == 416 and exchange and exchange.span:
             raise make_replaced_error()
-        elif reply.status in (429, 503) and (seconds := _retry_after(reply.headers)) is not None:
-            await watch.rest(max(MIN_REST, seconds))
-        elif reply.status == 429:
-            await watch.rest(max(MIN_REST, watch.rested))  # which doubles the total each time
+        else:
+            await _rest_if_busy(reply.status, reply.headers)
     except BaseException:
         reply.close()
         raise
+
+
+async def _rest_if_busy(status: int, headers: Mapping[str, str]) -> None:
+    watch = WATCH.get()
+    if status in (429, 503) and (seconds := _retry_after(headers)) is not None:
+        await watch.rest(max(MIN_REST, seconds))
+    elif status == 429:
+        await watch.rest(max(MIN_REST, watch.rested))  # which doubles the total each time
 
 
 def _unquote(validator: str) -> str:
@@ -108,13 +121,37 @@ class WebClient(Client):
     MIN_RATE = 10 << 20  # for a server that is putting a large upload together
     LISTING_GRACE = 0
 
+    def __init__(self, file_system: Any) -> None:
+        super().__init__(file_system)
+        self._repeater = direct.Repeater()
+
     def stat(self, url: str) -> Stat:
         return self._stat_of(self._run("info", url))
+
+    def read_into(self, url: str, stat: Stat, offset: int, target: memoryview) -> None:
+        request = self._repeater.find(url) if len(target) >= direct.MIN_SIZE else None
+        if not (request and self._await(self._repeat(url, request, stat, offset, target), False, 0)):
+            super().read_into(url, stat, offset, target)
+
+    async def _repeat(
+        self, url: str, request: direct.Request, stat: Stat, offset: int, target: memoryview
+    ) -> bool:
+        """Whether the target now holds that range of that version. If not, the library finds out why."""
+        reply = await self._repeater.repeat(url, request, offset, target)
+        await _rest_if_busy(reply.status, reply.headers)
+        exchange = Exchange(stat, range(offset, offset + len(target)))
+        if reply.is_whole:
+            with suppress(OSError):
+                exchange.check(reply.status, reply.headers)
+                return exchange.is_confirmed
+        return False
 
     def _get(
         self, stat: Stat, span: range | None, method: str, *args: Any, **options: Any
     ) -> tuple[Any, bool]:
         exchange = Exchange(stat, span)
+        if span and len(span) >= direct.MIN_SIZE:
+            exchange.remember = partial(self._repeater.remember, args[0])
         result = self._run(method, *args, exchange=exchange, is_long=not span, **options)
         return result, exchange.is_confirmed or stat.version is None
 
@@ -171,6 +208,7 @@ class S3Client(WebClient):
         super().__init__(file_system)
         file_system.session = file_system.session or AioSession(**file_system.kwargs)
         file_system.session.register("before-call.s3", _before_s3_call, "tfrecord-call")
+        file_system.session.register("before-send.s3.GetObject", _add_range, "tfrecord-range")
         file_system.session.register("needs-retry.s3", _after_s3_try, "tfrecord-try")
 
     def _stat_of(self, info: Info) -> Stat:
@@ -219,6 +257,13 @@ async def _stop_if_unauthorised(_: object, __: object, end: aiohttp.TraceRequest
 def _before_s3_call(params: dict[str, Any], **_: object) -> None:
     if isinstance(body := params.get("body"), io.BytesIO) and (watch := WATCH.get(None)):
         watch.measure(body, lambda body: 0 if body.closed else body.tell())
+    if (exchange := EXCHANGE.get()) and exchange.remember:
+        params["headers"].pop("Range", None)  # so that the signature holds for any range
+
+
+def _add_range(request: Any, **_: object) -> None:
+    if (exchange := EXCHANGE.get()) and exchange.remember and exchange.span:
+        request.headers["Range"] = f"bytes={exchange.span.start}-{exchange.span.stop - 1}"
 
 
 async def _after_s3_try(response: tuple[Any, Any] | None, operation: Any, **_: object) -> None:
