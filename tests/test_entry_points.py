@@ -116,6 +116,14 @@ def test_an_empty_shard_is_lost_beside_full_ones_but_not_in_a_small_set(cli, emp
     assert len(tfrecord.Dataset([each for each in SHARDS if each != SHARDS[empty]])) == 60
 
 
+def test_a_gzip_file_without_bytes_is_lost():
+    tfrecord.Writer("d/none.gz").close()
+    assert len(tfrecord.Dataset("d")) == 20
+    os.truncate("d/none.gz", 0)
+    with pytest.raises(tfrecord.DamageError, match="it has no bytes"):
+        tfrecord.Dataset("d")
+
+
 @pytest.mark.parametrize("paths", [SHARDS[:1], SHARDS[:2], ["d/*-0000[013]-of-*"], ["d/*-0000{0,1,3}-of-*"]])
 def test_a_choice_of_shards_opens(paths):
     os.remove(SHARDS[2])

@@ -190,6 +190,11 @@ class Manifest:
 
     def _check_for_empty_shard(self, path: str, records: int) -> Damage | None:
         """A failed download leaves one. If it comes before the full ones, it is found along with those."""
+        if not records and address_of(path).endswith(".gz"):
+            with self.storage.open(path) as file:
+                if not file.size:
+                    message = "it has no bytes, and even a gzip file without records has some. Fetch it again"
+                    return Damage(path, "missing", 0, 0, 0, message)
         if "-of-" not in path or not (shard := _SHARD.fullmatch(address_of(path))):
             return None
         name = _name_set(shard)

@@ -41,5 +41,7 @@ def _find_script() -> FrameType | None:
     """The main thread's outermost module. Its frame says afterwards where the program ended."""
     frame, script = sys._current_frames().get(threading.main_thread().ident or 0), None  # noqa: SLF001
     while frame:
-        frame, script = frame.f_back, frame if frame.f_code.co_name == "<module>" else script
+        if frame.f_code.co_name == "<module>":
+            script = frame
+        frame = frame.f_back
     return script
