@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class View(ABC):
     def table(self) -> RecordTable:
         return self.files.table()
 
-    @property
+    @cached_property
     def features(self) -> Features | None:
         return self.files.sets[0].features
 
@@ -134,6 +134,7 @@ class View(ABC):
         other.files = self.files.with_sets(
             [each.with_features(respecify(each.specs)) for each in self.files.sets]
         )
+        other.features = other.files.sets[0].features
         return other
 
 
@@ -245,29 +246,58 @@ class Mix(View):
     def __init__(
         self, sources: Sequence[View], shares: Sequence[Fraction] | None = None, length: int | None = None
     ) -> None:
-        """With `shares`, a loader draws on the sources at those rates, for `length` records an epoch."""
-        if (count := sum(len(source.files.uses) for source in sources)) > MAX_SOURCES:
+        """With `shares`, a loader draws on the sources at those rates, for `length` records an epoch.
+
+        Whatever walks the sources of its sources waits until it is needed, or a loop of mixes were quadratic.
+        """
+        self.use_count: int = sum(
+            each.use_count if isinstance(each, Mix) else len(each.files.uses) for each in sources
+        )
+        if self.use_count > MAX_SOURCES:
             raise ValueError(
-                f"a mix may have {MAX_SOURCES:,} sources, with those of its sources, not {count:,}"
+                f"a mix may have {MAX_SOURCES:,} sources, with those of its sources, not {self.use_count:,}"
             )
         self.digest = digest_of("mix", *(each.digest for each in sources), *(shares or ()), length)
         self.content_splits = max(source.content_splits for source in sources)
         self.has_weights = shares is not None or any(source.has_weights for source in sources)
-        if not self.has_weights:
-            sources = [
-                inner for each in sources for inner in (each.sources if isinstance(each, Mix) else [each])
-            ]
-        self.sources: Sequence[View] = sources
-        self._shares, self._length = shares, length
-        self.files = FileSets([use for source in sources for use in source.files.uses])
-        self.depth = 1 + max(source.depth for source in sources)
-        self.in_stored_order = not self.files.repeat and all(source.in_stored_order for source in sources)
-        self._first_ids = offsets_of(np.array(list(map(len, sources)), np.int64))
-        self._first_slots = offsets_of(np.array([source.files.first_slots[-1] for source in sources]))
-        self._ids_are_slots = all(isinstance(source, Whole) for source in sources)
+        self.depth = max(each.depth + (self.has_weights or not isinstance(each, Mix)) for each in sources)
+        self.features, self._count = sources[0].features, sum(map(len, sources))
+        self.given, self._shares, self._length = sources, shares, length
+
+    @cached_property
+    def sources(self) -> Sequence[View]:
+        """Without weights, a mix of mixes is one mix."""
+        flat, waiting = [], [*reversed(self.given)]
+        while waiting:
+            if isinstance(each := waiting.pop(), Mix) and not self.has_weights:
+                waiting += reversed(each.given)
+            else:
+                flat.append(each)
+        self.given = flat
+        return flat
+
+    @cached_property
+    def files(self) -> FileSets:  # type: ignore[override]
+        return FileSets([use for source in self.sources for use in source.files.uses])
+
+    @cached_property
+    def in_stored_order(self) -> bool:  # type: ignore[override]
+        return not self.files.repeat and all(source.in_stored_order for source in self.sources)
+
+    @cached_property
+    def _first_ids(self) -> Integers:
+        return offsets_of(np.array(list(map(len, self.sources)), np.int64))
+
+    @cached_property
+    def _first_slots(self) -> Integers:
+        return offsets_of(np.array([source.files.first_slots[-1] for source in self.sources]))
+
+    @cached_property
+    def _ids_are_slots(self) -> bool:
+        return all(isinstance(source, Whole) for source in self.sources)
 
     def __len__(self) -> int:
-        return int(self._first_ids[-1])
+        return self._count
 
     def slots(self, ids: Integers) -> Integers:
         if self._ids_are_slots:
