@@ -415,14 +415,15 @@ def has_own_getitem(ds: Dataset) -> bool:
 
 
 def find_view(ds: Dataset, user: str = "a selection, a split or a mix") -> View:
-    """For whatever reads the stored records, and so would pass over a subclass's `__getitem__`."""
-    if has_own_getitem(ds):
+    """For whatever reads the stored records, and so would pass over a subclass's own methods."""
+    view = ds.__tfrecord__()
+    if own := "__getitem__" if has_own_getitem(ds) else len(ds) != len(view) and "__len__":
         raise TypeError(
-            f"{user} takes the stored records, and would lose {type(ds).__name__}.__getitem__. Use a plain "
-            "Dataset of the same files. To keep what the subclass gives, loop over it, as into a Writer, or "
-            "use torch.utils.data.Subset(ds, part.ids) or ConcatDataset"
+            f"{user} takes the stored records, and would lose {type(ds).__name__}.{own}. Use a plain Dataset "
+            "of the same files, and do that work with select or a Loader's transform. Or use a DataLoader, "
+            "with torch.utils.data.Subset(ds, part.ids) or ConcatDataset"
         )
-    return ds.__tfrecord__()
+    return view
 
 
 def _check_same_outputs(first: Features | None, other: Features | None, number: int) -> None:

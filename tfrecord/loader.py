@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, SupportsIndex
 from tfrecord.base.arguments import at_least
 from tfrecord.base.machine import usable_cores
 from tfrecord.base.messages import warn
-from tfrecord.dataset import Dataset, has_own_getitem
+from tfrecord.dataset import Dataset, find_view
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.decoder import Batch, Decoder
 from tfrecord.feed.feed import Feed, Transform, find_slow_storage
@@ -140,12 +140,7 @@ OPTIONS = ({*Loader.__init__.__annotations__} - {"ds", "return"}) | {"pin_memory
 def _find_view(ds: Dataset) -> View:
     if not isinstance(ds, Dataset):
         raise TypeError(f"Loader takes a tfrecord.Dataset, not {type(ds).__name__}")
-    if has_own_getitem(ds):
-        raise TypeError(
-            f"a Loader reads whole batches, so it would never call {type(ds).__name__}.__getitem__; do that "
-            "work in the Loader's transform, or use a DataLoader"
-        )
-    return ds.__tfrecord__()
+    return find_view(ds, "a Loader")
 
 
 def _name_data(view: View) -> str:

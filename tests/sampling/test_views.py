@@ -6,6 +6,7 @@ import random
 import tracemalloc
 from collections import Counter
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from tests.support.numbered import FEATURES
 from tfrecord import Bytes, Dataset, Fixed, List, Loader, Mask, Raw, RecordId, Text, VarLen, mix
 from tfrecord.order.blend import EvenFork
 from tfrecord.order.picks import RangePicks
-from tfrecord.read import bulk
+from tfrecord.read import bulk, views
 from tfrecord.read.views import Selection
 
 
@@ -334,9 +335,9 @@ def test_a_subclass_gives_its_own_records_or_is_refused(tmp_path):
     assert (list(ds), ds.__getitems__([3, 2, 0, 1])) == ([b"bb", b"dd"], [b"dd", b"bb"])
     with pytest.raises(tfrecord.DamageError):
         list(Doubled(path))
-    views = lambda: ds.select([1]), lambda: ds[1:], lambda: ds.split([0.5, 0.5]), lambda: mix([ds])
+    parts = lambda: ds.select([1]), lambda: ds[1:], lambda: ds.split([0.5, 0.5]), lambda: mix([ds])
     writes = lambda: tfrecord.copy(ds, tmp_path / "b"), lambda: tfrecord.tfds.save(tmp_path / "b", {"a": ds})
-    for build in *views, *writes, ds.to_arrow:
+    for build in *parts, *writes, ds.to_arrow:
         with pytest.raises(TypeError, match=r"would lose Doubled\.__getitem__.*Subset"):
             build()
 
@@ -346,3 +347,21 @@ def test_excluded_ids_are_those_of_the_moment_of_opening(tmp_path):
     ds = Dataset(numbered.write(tmp_path, 5), FEATURES, exclude=ids)
     ids[:] = 0
     assert numbers(ds) == [0, 2, 4]
+
+
+def test_a_loop_of_mixes_joins_the_files_once(tmp_path):
+    ds = grown = Dataset(numbered.write(tmp_path, 2), FEATURES)
+    with mock.patch.object(views, "FileSets", wraps=views.FileSets) as join:
+        for _ in range(3000):
+            grown = mix([grown, ds[1:]])
+        assert grown.column("n").tolist() == [0] + [1] * 3001
+    assert join.call_count == 1
+
+
+def test_a_subclass_with_a_length_of_its_own_is_refused(tmp_path):
+    class Short(Dataset):
+        def __len__(self):
+            return 2
+
+    with pytest.raises(TypeError, match=r"would lose Short\.__len__"):
+        tfrecord.Loader(Short(numbered.write(tmp_path, 5)), 2)
