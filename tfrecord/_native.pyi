@@ -79,6 +79,10 @@ class IdTable:
         Returns the total size, or -1 if a mapped index has been cut.
         """
 
+class PooledBlock:
+    def __init__(self, block: _Array, give_back: Callable[[Any], object], /) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
 class LocalFiles:
     """See csrc/local_files.h. Each of `paths` ends in a zero byte."""
 

@@ -272,11 +272,11 @@ def test_stages_are_nvtx_ranges(ds, monkeypatch):
     monkeypatch.setattr(
         nvtx, "annotate", lambda name, domain: names.add((domain, name)) or annotate(name, domain=domain)
     )
-    profiling._profiler.cache_clear()
+    profiling.stage.cache_clear()
     try:
         steps(Loader(ds, 50))
     finally:
-        profiling._profiler.cache_clear()
+        profiling.stage.cache_clear()
     assert names == {("tfrecord", name) for name in ("gather", "decode", "wait")}
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord import _native
+
 Buffer = NDArray[np.uint8]
 Allocate = Callable[[int], Buffer]
+BYTE = np.dtype(np.uint8)
 
 
 def fresh(size: int) -> Buffer:
@@ -24,44 +27,30 @@ class Loan:
         self.buffer, self.__array_interface__ = buffer, buffer.__array_interface__
 
 
-class _Return(weakref.ref):  # type: ignore[type-arg]
-    """Its callback is a deque's `append`. One written in Python could swallow a Ctrl-C."""
-
-    block: Buffer
-
-
-class _PooledLoan(Loan):
-    # Python calls an object's weak references before it drops the attributes. For arrays, that order depends
-    # on NumPy's version, so the reference must not be to an array.
-    on_death: _Return
-
-
 class BufferPool:
     """A block comes back when the last array that views it dies, so what is held is never overwritten."""
 
     def __init__(self, max_idle: int, allocate: Allocate = fresh, min_size: int = 64 << 10) -> None:
         # A deque's operations are atomic, so there is no lock.
-        self._idle: deque[_Return] = deque(maxlen=max_idle)
+        self._idle: deque[Buffer] = deque(maxlen=max_idle)
         self._allocate, self._min_size = allocate, min_size
 
     def take(self, size: int) -> Buffer:
-        if size < self._min_size:
-            return self._allocate(size)
-        block = self._reuse(size)
-        if block is None:
-            block = self._allocate(size + size // 16)  # the next batch may be a little larger
-        loan = _PooledLoan(block[:size])
-        loan.on_death = _Return(loan, self._idle.append)
-        loan.on_death.block = block
-        return np.asarray(loan)
+        return self.take_array(size, (size,), BYTE)
 
-    def _reuse(self, size: int) -> Buffer | None:
+    def take_array(self, size: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """`size` is the array's, in bytes."""
+        if size < self._min_size:
+            return np.ndarray(shape, dtype, self._allocate(size))
+        return np.ndarray(shape, dtype, _native.PooledBlock(self._find_block(size), self._idle.append))
+
+    def _find_block(self, size: int) -> Buffer:
         for _ in range(len(self._idle)):
             try:
-                idle = self._idle.pop()  # the latest is the likeliest to be in the cache
+                block = self._idle.pop()  # the latest is the likeliest to be in the cache
             except IndexError:
                 break
-            if size <= len(idle.block) <= 2 * size:
-                return idle.block
-            self._idle.appendleft(idle)
-        return None
+            if size <= len(block) <= 2 * size:
+                return block
+            self._idle.appendleft(block)
+        return self._allocate(size + size // 16)  # the next batch may be a little larger

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import cache
 
 
 @cache
-def _profiler() -> Callable[[str], AbstractContextManager[object]]:
+def stage(name: str) -> AbstractContextManager[object]:
+    """An NVTX range, where the `nvtx` package is installed. It has no state, so threads share it."""
     try:
         import nvtx
     except ImportError:
-        return nullcontext
-    return partial(nvtx.annotate, domain="tfrecord")
-
-
-def stage(name: str) -> AbstractContextManager[object]:
-    """An NVTX range, where the `nvtx` package is installed."""
-    return _profiler()(name)
+        return nullcontext()
+    annotation: AbstractContextManager[object] = nvtx.annotate(name, domain="tfrecord")
+    return annotation

@@ -15,12 +15,13 @@ struct Ranges {
   Ranges(size_t buffer_size, nb::handle start_array, nb::handle size_array, i64 min_size)
       : starts(start_array), sizes(size_array) {
     require(starts.size() == sizes.size(), "starts and sizes differ in length");
-    const i64 end = static_cast<i64>(buffer_size);
-    bool inside = true;
+    u64 signs = 0;  // of differences that must not be negative, in a form that the compiler can vectorize
     for (size_t row = 0; row < rows(); ++row) {
-      inside &= starts[row] >= 0 && sizes[row] >= min_size && sizes[row] <= end - starts[row];
+      const u64 start = static_cast<u64>(starts[row]), size = static_cast<u64>(sizes[row]);
+      signs |= start | size | (size - static_cast<u64>(min_size)) | (buffer_size - start) |
+               (buffer_size - start - size);
     }
-    require(inside, "a record lies outside its buffer");
+    require(signs >> 63 == 0, "a record lies outside its buffer");
   }
 
   Span of(const u8* buffer, size_t row) const {

@@ -10,7 +10,7 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr size_t kMinStreamedBatch = 8 << 20;
+constexpr size_t kMinStreamedBatch = 16 << 20;
 
 std::vector<const char*> split_paths(const View<const char>& joined, size_t count) {
   std::vector<const char*> paths;
@@ -38,7 +38,6 @@ class BoundFiles {
     const View<u32> status(status_array);
     const Ranges ranges(buffer.size(), starts, sizes, kFramingSize);
     const size_t rows = ranges.rows();
-    check_rows(files, offsets, rows);
     require(status.size() == rows, "arrays differ in length");
     Reads reads{offsets.data(),
                 ranges.starts.data(),
@@ -57,6 +56,7 @@ class BoundFiles {
     }
     try {
       const WithoutGil released;
+      check_rows(files, offsets, rows);
       return files_.gather(reads, files.data(), rows,
                            trusting * LocalFiles::kTrusting | prepared * LocalFiles::kPrepared);
     } catch (const FileError& error) {
@@ -67,8 +67,8 @@ class BoundFiles {
 
   bool prepare(nb::handle file_array, nb::handle offset_array, nb::handle size_array) {
     const View<const i64> files(file_array), offsets(offset_array), sizes(size_array);
-    check_rows(files, offsets, sizes.size());
     const WithoutGil released;
+    check_rows(files, offsets, sizes.size());
     return files_.prepare(files.data(), offsets.data(), sizes.data(), sizes.size());
   }
 

@@ -39,11 +39,10 @@ void permute(nb::handle array, u64 size, u64 key) {
   const View<u64> positions(array);
   std::optional<WithoutGil> released;
   if (positions.size() >= 1024) released.emplace();  // getting it back would take longer
-  const Permutation permutation(size, key);
-  for (size_t i = 0; i < positions.size(); ++i) {
-    require(positions[i] < size, "a position is outside the permutation");
-    positions[i] = permutation(positions[i]);
-  }
+  require(std::all_of(positions.data(), positions.data() + positions.size(),
+                      [=](u64 each) { return each < size; }),
+          "a position is outside the permutation");
+  Permutation(size, key).apply(positions.data(), positions.size());
 }
 
 void choose_members(nb::handle array, u64 size, u64 count, u64 key, bool complement) {
@@ -56,6 +55,24 @@ void choose_members(nb::handle array, u64 size, u64 count, u64 key, bool complem
     positions[i] = subset(positions[i]);
   }
 }
+
+// Lends a block's memory through the buffer protocol, and gives the block back when the last view has died.
+// A finalizer in Python would cost ten times as much, and could swallow a Ctrl-C.
+struct PooledBlock {
+  PooledBlock(nb::object lent, nb::object on_death) : block(lent), give_back(on_death), bytes(lent) {}
+  ~PooledBlock() {
+    const nb::error_scope pending;
+    Py_XDECREF(PyObject_CallOneArg(give_back.ptr(), block.ptr()));
+  }
+
+  static int lend(PyObject* self, Py_buffer* view, int flags) {
+    const View<u8>& bytes = nb::inst_ptr<PooledBlock>(self)->bytes;
+    return PyBuffer_FillInfo(view, self, bytes.data(), static_cast<Py_ssize_t>(bytes.size()), 0, flags);
+  }
+
+  const nb::object block, give_back;
+  const View<u8> bytes;
+};
 
 void translate_system_error(const std::exception_ptr& thrown, void*) {
   try {
@@ -83,6 +100,9 @@ NB_MODULE(_native, module) {
       "crc"_a = 0);
   module.def("permute", permute, "positions"_a, "size"_a, "key"_a);
   module.def("choose_members", choose_members, "positions"_a, "size"_a, "count"_a, "key"_a, "complement"_a);
+  const PyType_Slot lending[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(PooledBlock::lend)}, {}};
+  nb::class_<PooledBlock>(module, "PooledBlock", nb::type_slots(lending))
+      .def(nb::init<nb::object, nb::object>());
   bind_files(module);
   bind_inflate(module);
   bind_scan(module);
