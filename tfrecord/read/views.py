@@ -130,11 +130,12 @@ class View(ABC):
 
     def with_specs(self, respecify: Callable[[Features | None], Features]) -> View:
         """The same ids, for reading only, under other specs, which may fill in any absent key."""
+        return self.with_sets([each.with_features(respecify(each.specs)) for each in self.files.sets])
+
+    def with_sets(self, sets: Sequence[FileSet]) -> View:
+        """The same ids, for reading only, with each set replaced by one of the same records."""
         other = copy.copy(self)
-        other.files = self.files.with_sets(
-            [each.with_features(respecify(each.specs)) for each in self.files.sets]
-        )
-        other.features = other.files.sets[0].features
+        other.files, other.features = self.files.with_sets(sets), sets[0].features
         return other
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -185,6 +184,4 @@ def _as_payloads(view: View, skip: bool) -> View:
         replace(each, features=None, omissions=skipping(each.omissions) if skip else each.omissions)
         for each in view.files.sets
     ]
-    other = copy.copy(view)
-    other.files = view.files.with_sets(sets)
-    return other
+    return view.with_sets(sets)
