@@ -50,14 +50,14 @@ class Epochs:
 
 
 class _WithSteps:
-    """A loop yields only the batch of each delivery, so this makes that the delivery itself."""
+    """A loop yields only the batch of each delivery, so this adds the step to it."""
 
     def __init__(self, run: Run) -> None:
         self._run, self.close = run, run.close
 
     def next(self) -> Delivery | None:
         delivery = self._run.next()
-        return delivery and Delivery(delivery, delivery.step)
+        return delivery and Delivery((delivery.batch, delivery.step), delivery.step)
 
 
 class Prefetched:
