@@ -14,7 +14,7 @@ import tfrecord
 from tests.compat.programs import shown
 from tests.support import files, wire
 from tests.support.oracle import parse
-from tfrecord.compat import rows
+from tfrecord.compat import large, rows, stream
 from tfrecord.compat.messages import KINDS
 from tfrecord.scan import forward
 
@@ -28,6 +28,19 @@ def small_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(forward, "FIRST_READ_SIZE", 40)
     monkeypatch.setattr(forward, "READ_SIZE", 700)
     files.write("data", PAYLOADS)
+
+
+@pytest.fixture
+def small_is_large(monkeypatch):
+    """Gives a list, to which each block that is read with its strings apart adds them."""
+    apart, strings = [], stream.Block.strings
+    monkeypatch.setattr(large, "MIN_STRING_SIZE", 2)
+    monkeypatch.setattr(large, "MIN_RECORD_SIZE", 0)
+    monkeypatch.setattr(large, "PEEK_SIZE", 1)
+    monkeypatch.setattr(
+        stream.Block, "strings", lambda *given: apart.extend(given[0].apart) or strings(*given)
+    )
+    return apart
 
 
 def numbers(*arguments, **options):
@@ -71,7 +84,9 @@ def random_payload(rng, oddness):
     [(None, None), (["c", "a"], ["z"]), ({"a": "int", "b": "float"}, {"x": "int", "z": "byte"})],
 )
 @pytest.mark.parametrize("oddness", [0, 0.02, 0.3])
-def test_native_decoding_gives_what_protobuf_gives(descriptions, oddness):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_native_decoding_gives_what_protobuf_gives(descriptions, oddness, is_large, request):
+    apart = request.getfixturevalue("small_is_large") if is_large else []
     rng, payloads, expected = random.Random(0), [], []
     for _ in range(150):
         message = parse(payload := random_payload(rng, oddness))
@@ -93,6 +108,7 @@ def test_native_decoding_gives_what_protobuf_gives(descriptions, oddness):
     assert shown(list(tfrecord.sequence_loader("data", None, *descriptions))) == shown(expected)
     contexts = [context for context, _ in expected]
     assert shown(list(tfrecord.example_loader("data", None, descriptions[0]))) == shown(contexts)
+    assert bool(apart) == is_large
 
 
 @pytest.mark.parametrize("description", [None, ["n"], {"n": "int", "empty": "float"}])
@@ -203,6 +219,28 @@ def test_each_flipped_byte_and_each_cut_fails_after_the_records_before_it():
             files.write("data", [], lambda _, damaged=damaged: damaged)
             taken, damage = until_failure(tfrecord.tfrecord_iterator("data"))
             assert (taken, damage.path, damage.offset) == (PAYLOADS[:record], "data", BOUNDS[record])
+
+
+def test_a_record_whose_strings_are_read_apart_has_every_byte_checked(small_is_large):
+    strings = [b"first", b"second" * 30, b"third"]
+    payloads = [wire.example(x=wire.strings(each), n=wire.integers(1)) for each in strings]
+    data, bounds = files.framed(payloads), files.boundaries(payloads)
+    for offset in range(len(data)):
+        record = np.searchsorted(bounds, offset, "right") - 1
+        for damaged in [files.flipped(data, offset)] + [data[:offset]] * (offset not in bounds):
+            files.write("data", [], lambda _, damaged=damaged: damaged)
+            taken, damage = until_failure(each["x"] for each in tfrecord.example_loader("data", None))
+            assert (taken, damage.record, damage.offset) == (strings[:record], record, bounds[record])
+    assert small_is_large
+
+
+def test_large_and_small_records_in_one_file_come_once_in_every_shard():
+    strings = [bytes([n]) * size for n, size in enumerate([300_000, 9, 700_000, *[9] * 40, 400_000, 70_000])]
+    files.write("data", payloads := [wire.example(x=wire.strings(each)) for each in strings])
+    index = write_index(files.boundaries(payloads)[:-1])
+    for count in 1, 2, 22:
+        shards = (tfrecord.example_loader("data", index, None, (n, count)) for n in range(count))
+        assert [record["x"] for shard in shards for record in shard] == strings
 
 
 def test_a_damaged_gzip_file_is_never_read_in_part_without_an_error():

@@ -40,7 +40,7 @@ def tfrecord_iterator(
         shard: (number, count), which takes that run of the records.
         compression_type: "gzip" or None. The file's content decides how it is read.
     """
-    for block in _blocks(data_path, index_path, shard, compression_type):
+    for block in _blocks(data_path, index_path, shard, compression_type, for_values=False):
         yield from block.payloads()
 
 
@@ -112,8 +112,13 @@ def multi_tfrecord_loader(
 
 
 def _blocks(
-    data_path: Path, index_path: Path | None, shard: Shard | None, compression_type: str | None
+    data_path: Path,
+    index_path: Path | None,
+    shard: Shard | None,
+    compression_type: str | None,
+    *,
+    for_values: bool = True,
 ) -> Iterator[Block]:
     if compression_type not in (None, "gzip"):
         raise ValueError(f"compression_type must be None or 'gzip', not {compression_type!r}")
-    yield from read_blocks(data_path, index_path, shard)
+    yield from read_blocks(data_path, index_path, shard, for_values)

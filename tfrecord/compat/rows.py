@@ -92,7 +92,7 @@ class BlockDecoder:
                     status[rows[lists.steps == 0]] = Code.MISSING  # or empty, which protobuf can tell
             if np.count_nonzero(status) + len(rows) == len(status):
                 break
-        columns = map(_make_values, self._columns, outputs, repeat(block.data))
+        columns = map(_make_values, self._columns, outputs, repeat(block))
         halves = [_make_dicts(each, islice(columns, len(each.kinds)), len(rows)) for each in self._layouts]
         return halves[0] if len(halves) == 1 else zip(*halves, strict=True), np.flatnonzero(status)
 
@@ -118,12 +118,12 @@ def _make_dicts(layout: Expected, columns: Iterable[Iterator[Any]], count: int) 
     return map(dict, map(zip, repeat(keys), rows))
 
 
-def _make_values(column: Column, lists: Lists, data: memoryview) -> Iterator[Any]:
+def _make_values(column: Column, lists: Lists, block: Block) -> Iterator[Any]:
     """Each is a copy, so that a record which is kept does not keep its block."""
     values: Iterator[Any]
     if column.content == Content.STRINGS:
         starts, sizes = lists.values.view(np.int64).reshape(-1, 2).T
-        values = map(bytes, map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist())))
+        values = block.strings(starts, sizes)
         if np.count_nonzero(lists.lengths != 1):
             values = map(bytes_value, _group(values, lists.lengths))
     else:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,12 +17,14 @@ from tfrecord.base.arrays import Integers
 from tfrecord.base.buffers import Buffer
 from tfrecord.base.text import decode_text
 from tfrecord.base.urls import as_path
+from tfrecord.compat.large import read_large
 from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
 from tfrecord.scan.forward import NoRecordAt, read_forward
 from tfrecord.scan.scanner import ScanOptions, scan_file
 from tfrecord.storage import Storage
 from tfrecord.storage.files import File
+from tfrecord.storage.local import LocalFile
 
 if TYPE_CHECKING:
     from tfrecord.storage import Path
@@ -42,25 +44,36 @@ class Block(NamedTuple):
     data: memoryview
     starts: Integers
     sizes: Integers
+    apart: Mapping[int, bytes] = {}  # large strings that `data` lacks, by their offsets in it
 
     @property
     def buffer(self) -> Buffer:
         return np.frombuffer(self.data, np.uint8)
 
     def payloads(self, rows: slice | Integers = slice(None)) -> Iterator[memoryview]:
+        for start, string in self.apart.items():
+            self.data[start : start + len(string)] = string
         begins = self.starts[rows] + HEADER_SIZE
         ends = begins + self.sizes[rows] - FRAMING_SIZE
         return map(self.data.__getitem__, map(slice, begins.tolist(), ends.tolist()))
 
+    def strings(self, starts: Integers, sizes: Integers) -> Iterator[bytes]:
+        places = map(slice, starts.tolist(), (starts + sizes).tolist())
+        if self.apart:
+            return (self.apart.get(each.start) or bytes(self.data[each]) for each in places)
+        return map(bytes, map(self.data.__getitem__, places))
 
-def read_blocks(data_path: Path, index_path: Path | None, shard: Shard | None) -> Iterator[Block]:
+
+def read_blocks(
+    data_path: Path, index_path: Path | None, shard: Shard | None, for_values: bool
+) -> Iterator[Block]:
     """A shard is a run of neighbouring records. An index without a shard gives a random starting point."""
     if shard is not None and not 0 <= shard[0] < shard[1]:
         raise ValueError(f"shard must be (number, count) with 0 <= number < count, not {shard!r}")
     with Storage().open(as_path(data_path)) as file:
         indexed = IndexedFile(file, index_path)
         for start, end in indexed.ranges(shard):
-            yield from indexed.blocks(start, end)
+            yield from indexed.blocks(start, end, for_values)
 
 
 class IndexedFile:
@@ -87,11 +100,16 @@ class IndexedFile:
             return [(start, None)]
         return [(start, int(offsets[last]))] if first < last else []
 
-    def blocks(self, start: int, end: int | None) -> Iterator[Block]:
+    def blocks(self, start: int, end: int | None, for_values: bool) -> Iterator[Block]:
         """The records before any damage come out first."""
         reached, records = start, 0
+        if for_values and isinstance(file := self._file, LocalFile):
+            for each in read_large(file, start, file.size if end is None else min(end, file.size)):
+                bounds = np.array(each.bounds)
+                yield Block(file.path, reached, each.data, bounds[:-1], np.diff(bounds), each.strings)
+                reached, records = reached + each.bounds[-1], records + len(bounds) - 1
         try:
-            for chunk in read_forward(self._file, start, end):
+            for chunk in read_forward(self._file, reached, end):
                 if isinstance(chunk, Damage):
                     raise ReadError(chunk)
                 yield Block(

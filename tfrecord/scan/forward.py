@@ -249,7 +249,7 @@ class _Content:
         file, scan = self._file, self._scan
         codec = scan.codec if scan else detect_codec(file.read)
         if codec == "none" and isinstance(file, LocalFile):
-            return _LocalContent(file)
+            return LocalContent(file)
         return content_of(file, codec, scan.limits if scan else None)
 
 
@@ -276,7 +276,7 @@ def _around_damage(
     yield from read_up_to(scan.data_size if end is None else end)
 
 
-class _LocalContent(Source):
+class LocalContent(Source):
     """Fills a buffer directly. One more copy would make large records three times as slow."""
 
     def __init__(self, file: LocalFile) -> None:
@@ -300,7 +300,7 @@ def _fill(buffer: memoryview, start: memoryview, source: Source, offset: int) ->
     """The source's bytes from `offset` on, of which `start` has been read."""
     done = len(start)
     buffer[:done] = start
-    if isinstance(source, _LocalContent):
+    if isinstance(source, LocalContent):
         return buffer[: done + source.read_into(offset + done, buffer[done:])]
     for piece in source.pieces(offset + done, len(buffer) - done):
         buffer[done : done + len(piece)] = piece
