@@ -71,6 +71,18 @@ def test_every_kind_of_output_arrives_as_the_loader_gives_it(tmp_path, monkeypat
             assert list(map(exactly, outputs)) == list(map(exactly, batch.values()))
 
 
+@EXECUTORS
+def test_short_lists_keep_their_values_and_make_no_array_for_each_row(tmp_path, monkeypatch, executor):
+    """One batch has a row that is too long for that."""
+    rows = [np.arange(9000 if n == 150 else n * 5 % 9) + n for n in range(300)]
+    paths = numbered.write(tmp_path, len(rows), fill=lambda n: {"x": rows[n]})
+    made, make_row = [], tfrecord.Ragged._row
+    monkeypatch.setattr(tfrecord.Ragged, "_row", lambda *given: made.append(1) or make_row(*given))
+    pipe = passing(Loader(Dataset(paths, {"x": VarLen("int64")}), 50), 50, **executor)
+    assert flat(epoch(pipe, lambda outputs: exactly(outputs[0]))) == exactly(rows)
+    assert len(made) == 50
+
+
 @pytest.mark.parametrize("min_shared", [0, 1 << 40], ids=["shared", "copied"])
 def test_a_whole_batch_is_one_sample(tmp_path, monkeypatch, min_shared):
     monkeypatch.setattr(source, "MIN_SHARED_BYTES", min_shared)

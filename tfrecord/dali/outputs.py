@@ -26,7 +26,13 @@ class Outputs:
     def _convert(self, name: str, samples: TensorList) -> Any:
         if self._whole_batch or samples.is_dense_tensor():
             batch = self._as_tensor(samples[0] if self._whole_batch else samples.as_tensor())
-            return _join_rows(batch.unbind()) if name in self._ragged else batch
+            if name not in self._ragged:
+                return batch
+            if batch.ndim < 2:
+                return _join_rows(batch.unbind())
+            return TensorRagged(batch.flatten(0, 1), np.arange(len(batch) + 1) * batch.shape[1])
+        if name in self._ragged and (joined := self._view_joined(samples)) is not None:
+            return joined
         rows = list(map(self._as_tensor, samples))
         if name in self._ragged:
             return _join_rows(rows)
@@ -36,6 +42,19 @@ class Outputs:
                 f"the iterator ragged=[{name!r}], or resize or pad them in the pipeline"
             )
         return torch.stack(rows)
+
+    def _view_joined(self, samples: TensorList) -> TensorRagged | None:
+        """With no tensor for each row, if they lie end to end on the host and differ in length only."""
+        if not isinstance(samples, dali().tensors.TensorListCPU):
+            return None
+        shapes = np.array(samples.shape())
+        if not shapes.size or np.count_nonzero(shapes[:, 1:] != shapes[0, 1:]):
+            return None
+        try:
+            joined = samples.as_reshaped_tensor([shapes[:, 0].sum(), *shapes[0, 1:]])
+        except RuntimeError:  # DALI has no other way to say that they lie apart
+            return None
+        return TensorRagged(self._as_tensor(joined), offsets_of(shapes[:, 0]))
 
     def _as_tensor(self, source: Any) -> Tensor:
         if isinstance(source, self._on_host):  # pinned, it would call itself a kind that PyTorch refuses

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tfrecord.schema.ragged import Ragged
+from tfrecord.schema.ragged import Ragged, Strings
 
 TensorList = Any
 
 MAX_KEPT_LISTS = 8  # for each output, which goes round a few buffers
+MAX_KEPT_BLANKS = 1024
+MAX_SHORT_BYTES = 2 << 10  # of a batch's mean row; copying a longer one costs more than a Python object
+MAX_BLANK_BYTES = 64 << 10
+
+_zeros = np.zeros(MAX_BLANK_BYTES, np.uint8)
 
 
 class Samples:
     def __init__(self, tensors: ModuleType, is_copied_at_once: bool) -> None:
         self._make, self._is_copied_at_once = tensors.TensorListCPU, is_copied_at_once
+        self._blanks_of = cache(partial(_blanks_of, tensors.TensorCPU))
         # Making a list costs a third of handing it over, so one is kept for each buffer that comes round.
         self._list_at = lru_cache(MAX_KEPT_LISTS)(lambda *place: tensors.TensorListCPU(_array_at(*place)))
 
@@ -30,15 +37,34 @@ class Samples:
 
     def for_copying(self, output: Any) -> TensorList:
         """The list may not own its memory, so the caller holds `output` until DALI has made its copy."""
+        if isinstance(output, Strings) and output.offsets[-1] > MAX_SHORT_BYTES * len(output):
+            return self.for_sharing(output)  # its `values` would be one more copy
         if isinstance(output, Ragged) and not output.__tfrecord__().shapes:
-            lengths = output.lengths
-            if lengths[0] and (lengths == lengths[0]).all():  # one array, then, with no Python for each row
-                return self._make(output.values.reshape(len(output), *output[0].shape))
+            return self._from_ragged(output)
         if not isinstance(output, np.ndarray):
             return self.for_sharing(output)
         if not (self._is_copied_at_once and output.size and output.flags.c_contiguous):
             return self._make(output)
         return self._list_at(output.ctypes.data, output.shape, output.dtype)
+
+    def _from_ragged(self, output: Ragged) -> TensorList:
+        """Makes no Python object for each row, unless the rows are long."""
+        values, lengths = output.values, output.lengths
+        longest, step = int(lengths.max()), values.shape[1:]
+        if longest and longest * len(lengths) == len(values):
+            return self._make(values.reshape(len(lengths), longest, *step))
+        is_short = 0 < values.nbytes <= MAX_SHORT_BYTES * len(lengths)
+        if not is_short or longest * values[:1].nbytes > MAX_BLANK_BYTES:
+            return self.for_sharing(output)
+        # DALI takes unequal shapes only as a tensor for each row. So it gets blanks, one for all the rows of
+        # a length, and its joined copy of them is then overwritten.
+        joined = self._make(list(map(self._blanks_of(values.dtype, step), lengths.tolist())), contiguous=True)
+        np.asarray(joined.as_reshaped_tensor(values.shape))[...] = values
+        return joined
+
+
+def _blanks_of(tensor: Any, dtype: np.dtype[Any], step: tuple[int, ...]) -> Callable[[int], Any]:
+    return lru_cache(MAX_KEPT_BLANKS)(lambda length: tensor(np.ndarray((length, *step), dtype, _zeros)))
 
 
 def _array_at(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

@@ -116,7 +116,7 @@ class PipelineInput:
         sample_size = output.row_size or self._record_size / math.prod(filter(None, output.lists))
         is_shared = sample_size * (self.feed.batch_size if self.whole_batch else 1) >= MIN_SHARED_BYTES
         lists = Samples(dali().tensors, self._is_copied_at_once)
-        is_one_array = output.item == "numbers" and not path and not is_widened
+        is_one_array = output.item != "text" and not path and not is_widened
         arrange = lists.for_copying if is_one_array and not is_shared else lists.for_sharing
 
         def samples(_iteration: int) -> Any:  # with no argument, DALI would warn when it checkpoints
