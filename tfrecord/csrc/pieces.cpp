@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
 #include "backend.h"
 #include "gather.h"
@@ -12,8 +13,8 @@ namespace {
 
 constexpr u64 kMinMarked = 8 << 10;  // a smaller record costs as little whole
 constexpr u64 kMinGrain = 256, kMaxGrain = 4096;
-constexpr u64 kFieldSize = 6;  // a tag, and a length in five bytes
-constexpr u64 kMaxFields = 6;  // around one key's values
+constexpr u64 kFieldSize = 6;                 // a tag, and a length in five bytes
+constexpr i64 kMaxOverhead = 6 * kFieldSize;  // around one key's values, without its name
 
 // What a bundle says of a piece. Its framed record follows. A bundle ends with zeros, as for no steps.
 struct PieceHeader {
@@ -22,6 +23,7 @@ struct PieceHeader {
 
 bool is_numbers(Form form) { return form == Form::kFloats || form == Form::kIntegers; }
 bool is_one_run(Form form) { return is_numbers(form) || form == Form::kOneString; }
+Kind kind_of(Form form) { return is_numbers(form) ? static_cast<Kind>(form) : kBytesList; }
 
 // Passes over `count` values, and never over `end`.
 const u8* skip_values(Form form, const u8* p, const u8* end, u64 count) {
@@ -87,6 +89,26 @@ u8* put_field(u8* out, u32 number, u64 size) {
   return out;
 }
 
+// As a map of its own, since the maps of a payload merge.
+u8* put_key(u8* out, const std::string& name, Form form, Span values) {
+  const u64 key_size = name.size() - 1, key_field = key_size < 0x80 ? 2 : kFieldSize;
+  const bool has_list = form != Form::kEmpty && form != Form::kSteps;
+  const u64 list_size = values.size() + kFieldSize * is_one_run(form);
+  const u64 value_size = list_size + kFieldSize * has_list;
+  const u64 entry_size = key_field + key_size + kFieldSize + value_size;
+  out = put_field(put_field(out, static_cast<u8>(name[0]), kFieldSize + entry_size), 1, entry_size);
+  if (key_field == kFieldSize) {
+    out = put_field(out, 1, key_size);
+  } else {  // the decoder is quickest with a short length here
+    *out++ = make_tag(1);
+    *out++ = static_cast<u8>(key_size);
+  }
+  out = put_field(std::copy(name.begin() + 1, name.end(), out), 2, value_size);
+  if (has_list) out = put_field(out, kind_of(form), list_size);
+  if (is_one_run(form)) out = put_field(out, 1, values.size());
+  return std::copy(values.begin, values.end, out);
+}
+
 }  // namespace
 
 void Measurer::add(Span payload) {
@@ -142,6 +164,40 @@ void Measurer::set_marks(Span payload, size_t first_entry) {
   }
 }
 
+// The marks come from a file, so everything that a Bundler relies on is checked here.
+Marks::Marks(std::vector<WantedKey> wanted, bool common, std::vector<i64> of_entries,
+             std::vector<Entry> marked, std::vector<Mark> all_marks)
+    : keys(std::move(wanted)),
+      addresses(std::move(of_entries)),
+      entries(std::move(marked)),
+      marks(std::move(all_marks)) {
+  bool sound = addresses.size() == entries.size();
+  for (const WantedKey& key : keys) {
+    sound &= !key.name.empty();
+    if (common && is_one_run(key.form)) room_to_cut_ += kMaxOverhead;
+  }
+  size_t first = 0;
+  for (const Entry& entry : entries) {
+    firsts.push_back(first);
+    sound = sound && entry.key < keys.size() && entry.marks != 0 && entry.marks <= marks.size() - first;
+    if (!sound) break;
+    const Mark* const own = &marks[first];
+    sound = own->count == 0 && own->offset >= kFramingSize && own[entry.marks - 1].count == entry.count;
+    for (u32 at = 1; at < entry.marks; ++at)
+      sound &= own[at - 1].count < own[at].count && own[at - 1].offset <= own[at].offset;
+    first += entry.marks;
+  }
+  if (!sound) throw std::invalid_argument("the marks do not fit their entries");
+}
+
+const WantedKey* Marks::find_common(Section section, Span name) const {
+  const auto found = std::find_if(keys.begin(), keys.end(), [&](const WantedKey& key) {
+    return key.name.size() == 1 + name.size() && static_cast<u8>(key.name[0]) == section &&
+           std::memcmp(key.name.data() + 1, name.begin, name.size()) == 0;
+  });
+  return found == keys.end() ? nullptr : &*found;
+}
+
 Bundler::Bundler(const Marks& marks, std::vector<Piece> pieces) : marks_(marks), pieces_(std::move(pieces)) {
   for (size_t number = 0; number < pieces_.size(); ++number) {
     const Piece& piece = pieces_[number];
@@ -151,7 +207,7 @@ Bundler::Bundler(const Marks& marks, std::vector<Piece> pieces) : marks_(marks),
         std::equal_range(marks.addresses.begin(), marks.addresses.end(), piece.address);
     if (first == last) {
       excerpts_.push_back({{piece.file, piece.offset, piece.size}, number});
-      sizes.back() += piece.size;
+      sizes.back() += piece.size + marks_.room_to_cut(piece);
       continue;
     }
     sizes.back() += kFramingSize;
@@ -175,7 +231,7 @@ void Bundler::add_excerpt(size_t number, size_t entry_number) {
   last = std::partition_point(first, last, [&](const Mark& mark) { return mark.count < end; });
   const Stretch stretch{piece.file, piece.offset + first->offset, last->offset - first->offset};
   excerpts_.push_back({stretch, number, &entry, first, last, static_cast<u32>(begin), static_cast<u32>(end)});
-  sizes.back() += static_cast<i64>(kMaxFields * kFieldSize + key.name.size()) + stretch.size;
+  sizes.back() += kMaxOverhead + static_cast<i64>(key.name.size()) + stretch.size;
 }
 
 void Bundler::merge_reads() {
@@ -212,6 +268,7 @@ void Bundler::write(const u8* bytes, const u32* read_status, u8* out, const i64*
     status[row] = 0;
     for (const i64 own = pieces_[number].row; number < pieces_.size() && pieces_[number].row == own;
          ++number) {
+      const Piece& piece = pieces_[number];
       u8* const record = p + sizeof(PieceHeader);
       u8* next = record + kHeaderSize;
       for (; excerpt != excerpts_.end() && excerpt->piece == number; ++excerpt) {
@@ -221,7 +278,10 @@ void Bundler::write(const u8* bytes, const u32* read_status, u8* out, const i64*
         if (status[row]) continue;
         if (!excerpt->entry) {
           status[row] = check_record(from, size);
-          next = std::copy_n(from + kHeaderSize, size - kFramingSize, next);
+          const Span payload{from + kHeaderSize, from + size - kFooterSize};
+          const i64 room = marks_.room_to_cut(piece);
+          u8* const cut = room ? write_cut(piece, payload, next, next + payload.size() + room) : nullptr;
+          next = cut ? cut : std::copy(payload.begin, payload.end, next);
         } else if (crc32c(from, size, excerpt->first->crc) == excerpt->last->crc) {
           next = write_key(*excerpt, from, next);
         } else {
@@ -231,7 +291,6 @@ void Bundler::write(const u8* bytes, const u32* read_status, u8* out, const i64*
       // A decoder looks at no framing, and the bundle's own CRC covers the piece from here on.
       std::fill_n(record, kHeaderSize, 0);
       next = std::fill_n(next, kFooterSize, 0);
-      const Piece& piece = pieces_[number];
       store(p, PieceHeader{piece.record, piece.start, piece.count, piece.steps, next - record});
       p = next;
     }
@@ -243,7 +302,6 @@ void Bundler::write(const u8* bytes, const u32* read_status, u8* out, const i64*
   }
 }
 
-// As a map of its own, since the maps of a payload merge.
 u8* Bundler::write_key(const Excerpt& excerpt, const u8* bytes, u8* out) const {
   const Form form = excerpt.entry->form;
   const u8* const limit = bytes + excerpt.stretch.size;
@@ -257,23 +315,33 @@ u8* Bundler::write_key(const Excerpt& excerpt, const u8* bytes, u8* out) const {
   const u8* const begin = find(excerpt.begin);
   const Span values{begin, std::max(begin, find(excerpt.end))};
 
-  const std::string& name = marks_.keys[excerpt.entry->key].name;
-  const u64 key_size = name.size() - 1, key_field = key_size < 0x80 ? 2 : kFieldSize;
-  const bool has_list = form != Form::kEmpty && form != Form::kSteps;
-  const u64 list_size = values.size() + kFieldSize * is_one_run(form);
-  const u64 value_size = list_size + kFieldSize * has_list;
-  const u64 entry_size = key_field + key_size + kFieldSize + value_size;
-  out = put_field(put_field(out, static_cast<u8>(name[0]), kFieldSize + entry_size), 1, entry_size);
-  if (key_field == kFieldSize) {
-    out = put_field(out, 1, key_size);
-  } else {  // the decoder is quickest with a short length here
-    *out++ = make_tag(1);
-    *out++ = static_cast<u8>(key_size);
+  return put_key(out, marks_.keys[excerpt.entry->key].name, form, values);
+}
+
+// Decoding is most of a row's cost, so a record without marks is cut too. Returns null for a record that
+// has a wanted key in any but the usual encoding of its ruler, or that would not end by `limit`.
+u8* Bundler::write_cut(const Piece& piece, Span payload, u8* out, const u8* limit) const {
+  for (const Section section : {kContext, kFeatureLists}) {
+    const bool is_map = for_each_entry(payload, section, [&](Span name, Message feature) {
+      const WantedKey* const key = out ? marks_.find_common(section, name) : nullptr;
+      if (!key) return;
+      Values values;
+      if (!(is_one_run(key->form) && read_values(feature, values) && values.single_run &&
+            values.kind == kind_of(key->form))) {
+        out = nullptr;
+        return;
+      }
+      const u64 steps = std::min<u64>(piece.count, key->max_steps);
+      auto [begin, end] = values.bytes;
+      begin = skip_values(key->form, begin, end, piece.start * key->per_step);
+      if (piece.start + static_cast<i64>(steps) != piece.steps)
+        end = skip_values(key->form, begin, end, steps * key->per_step);
+      const bool fits = kMaxOverhead + static_cast<i64>(key->name.size()) + (end - begin) <= limit - out;
+      out = fits ? put_key(out, key->name, key->form, {begin, end}) : nullptr;
+    });
+    if (!is_map) return nullptr;
   }
-  out = put_field(std::copy(name.begin() + 1, name.end(), out), 2, value_size);
-  if (has_list) out = put_field(out, is_numbers(form) ? static_cast<u32>(form) : kBytesList, list_size);
-  if (is_one_run(form)) out = put_field(out, 1, values.size());
-  return std::copy(values.begin, values.end, out);
+  return out;
 }
 
 bool open_bundle(const u8* buffer, i64 start, i64 size, i64 row, std::vector<Piece>& pieces) {

@@ -63,21 +63,33 @@ struct WantedKey {
   u64 max_steps;
 };
 
-// The marks of the wanted keys in a view's large records.
-struct Marks {
-  std::vector<WantedKey> keys;
-  std::vector<i64> addresses;  // of each entry's record, in rising order
-  std::vector<Entry> entries;
-  std::vector<size_t> firsts;  // of each entry's marks
-  std::vector<Mark> marks;
-};
-
 struct Piece {
   i64 row;
   i64 record;  // its id in the view that was cut
   i64 start, count;
   i64 steps;                        // of the whole record
   i64 address, file, offset, size;  // of the record; in an opened bundle, the last two are in the buffer
+};
+
+// The keys that a view's pieces need, and their marks in its large records.
+class Marks {
+ public:
+  // The keys are `common` if every record is read for just these. Throws std::invalid_argument.
+  Marks(std::vector<WantedKey> keys, bool common, std::vector<i64> addresses, std::vector<Entry> entries,
+        std::vector<Mark> marks);
+
+  // The most that cutting a record without marks adds to its size, or 0 if it stays whole.
+  i64 room_to_cut(const Piece& piece) const { return piece.count == piece.steps ? 0 : room_to_cut_; }
+  const WantedKey* find_common(Section section, Span name) const;
+
+  std::vector<WantedKey> keys;
+  std::vector<i64> addresses;  // of each entry's record, in rising order
+  std::vector<Entry> entries;
+  std::vector<size_t> firsts;  // of each entry's marks
+  std::vector<Mark> marks;
+
+ private:
+  i64 room_to_cut_ = 0;
 };
 
 struct Stretch {
@@ -110,6 +122,7 @@ class Bundler {
   void add_excerpt(size_t piece, size_t entry);
   void merge_reads();
   u8* write_key(const Excerpt& excerpt, const u8* bytes, u8* out) const;
+  u8* write_cut(const Piece& piece, Span payload, u8* out, const u8* limit) const;
 
   const Marks& marks_;
   std::vector<Piece> pieces_;

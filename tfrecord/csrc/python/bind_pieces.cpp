@@ -46,33 +46,18 @@ nb::tuple give_measures(const Measurer& measurer) {
   return nb::make_tuple(names, copy_to_numpy(measurer.entries), copy_to_numpy(measurer.marks));
 }
 
-// The marks come from a file, so everything that a Bundler relies on is checked here.
-void make_marks(Marks* self, nb::list keys, nb::handle addresses, nb::handle entries, nb::handle marks) {
-  Marks made{
-      {}, copy_from_numpy<i64>(addresses), copy_from_numpy<Entry>(entries), {}, copy_from_numpy<Mark>(marks)};
+void make_marks(Marks* self, nb::list keys, bool common, nb::handle addresses, nb::handle entries,
+                nb::handle marks) {
+  std::vector<WantedKey> wanted;
   for (nb::handle key : keys) {
     const nb::bytes name = nb::cast<nb::bytes>(key[0]);
-    require(name.size() != 0, "a key has no section");
-    made.keys.push_back({{name.c_str(), name.size()},
-                         static_cast<Form>(nb::cast<u32>(key[1])),
-                         nb::cast<u64>(key[2]),
-                         nb::cast<u64>(key[3])});
+    wanted.push_back({{name.c_str(), name.size()},
+                      static_cast<Form>(nb::cast<u32>(key[1])),
+                      nb::cast<u64>(key[2]),
+                      nb::cast<u64>(key[3])});
   }
-  bool sound = made.addresses.size() == made.entries.size();
-  size_t first = 0;
-  for (const Entry& entry : made.entries) {
-    made.firsts.push_back(first);
-    sound =
-        sound && entry.key < made.keys.size() && entry.marks != 0 && entry.marks <= made.marks.size() - first;
-    if (!sound) break;
-    const Mark* const own = &made.marks[first];
-    sound = own->count == 0 && own->offset >= kFramingSize && own[entry.marks - 1].count == entry.count;
-    for (u32 at = 1; at < entry.marks; ++at)
-      sound &= own[at - 1].count < own[at].count && own[at - 1].offset <= own[at].offset;
-    first += entry.marks;
-  }
-  require(sound, "the marks do not fit their entries");
-  new (self) Marks(std::move(made));
+  new (self) Marks(std::move(wanted), common, copy_from_numpy<i64>(addresses),
+                   copy_from_numpy<Entry>(entries), copy_from_numpy<Mark>(marks));
 }
 
 void make_bundler(Bundler* self, const Marks& marks, nb::handle piece_array) {
@@ -205,7 +190,7 @@ void bind_pieces(nb::module_& module) {
       .def("add", measure, "buffer"_a, "starts"_a, "sizes"_a, "status"_a)
       .def("finish", give_measures);
   nb::class_<Marks>(module, "Marks")
-      .def("__init__", make_marks, "keys"_a, "addresses"_a, "entries"_a, "marks"_a);
+      .def("__init__", make_marks, "keys"_a, "common"_a, "addresses"_a, "entries"_a, "marks"_a);
   nb::class_<Bundler>(module, "Bundler")
       .def("__init__", make_bundler, "marks"_a, "pieces"_a, nb::keep_alive<1, 2>())
       .def("sizes", [](const Bundler& bundler) { return copy_to_numpy(bundler.sizes); })

@@ -177,6 +177,8 @@ class Joiner:
         if (blank := self._blanks.get(name)) is None:
             return self._cut_each(output, skips, counts, size, self._types[name])
         values, bounds, _ = output.__tfrecord__()
+        if len(values) == rows * size and np.array_equal(lengths, counts):  # the pieces fill the rows
+            return values.reshape(rows, size, *blank.shape)
         out = self._allocate(blank.dtype, rows, size, *blank.shape)
         laid = pieces.rows, counts, bytes_of(out), size, bytes_of(blank), self._recipe.pad == "edge"
         _native.lay_pieces(bytes_of(values), bounds[:-1] + skips, *laid)
