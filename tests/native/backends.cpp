@@ -3,6 +3,7 @@
 #include <random>
 
 #include "fuzz.h"
+#include "numbers.h"
 
 namespace tfr {
 namespace {
@@ -53,14 +54,19 @@ void check_crc_of_size(size_t size) {
 
 // Values of `min_size` to `max_size` bytes, and then `tail`, which holds no varint at its start.
 void check_varints(size_t min_size, size_t max_size, const Bytes& tail) {
-  std::vector<i64> values(random_bits() % 150);
+  std::vector<i64> values(random_bits() % 300);
   std::vector<size_t> ends{0};
   Bytes bytes;
+  // Most values keep to so many bits, so that a narrow dtype gets far before one is too large for it.
+  constexpr int kWidths[] = {1, 7, 8, 15, 16, 31, 32, 64, 64};
+  const u64 usual_bits = ~0ull >> (64 - kWidths[random_bits() % std::size(kWidths)]);
   for (i64& value : values) {
     const size_t size = min_size + random_bits() % (max_size - min_size + 1);
+    const u64 allowed = random_bits() % 200 == 0 ? ~0ull : usual_bits;
     u64 bits = 0;
     for (size_t at = 0; at < size; ++at) {
-      const u64 group = random_bits() & 0x7f;  // a zero on top pads, and a tenth byte has bits to spare
+      // A zero on top pads, and a tenth byte has bits to spare.
+      const u64 group = random_bits() & 0x7f & (at == 9 && allowed == ~0ull ? 0x7f : allowed >> 7 * at);
       bytes.push_back(static_cast<u8>(group | (at + 1 < size) << 7));
       bits |= group << 7 * at;
     }
@@ -69,12 +75,18 @@ void check_varints(size_t min_size, size_t max_size, const Bytes& tail) {
   }
   bytes.insert(bytes.end(), tail.begin(), tail.end());
   const Bytes packed = bytes;  // with no spare capacity to hide a read beyond it
-  for (const size_t room : {values.size(), values.size() + 40, random_bits() % (values.size() + 1)}) {
-    std::vector<i64> out(room);
-    const u8* p = packed.data();
-    const size_t count = backend.decode_varints(p, packed.data() + packed.size(), out.data(), room);
-    CHECK(count == std::min(room, values.size()) && p == packed.data() + ends[count]);
-    CHECK(std::equal(values.begin(), values.begin() + count, out.begin()));
+  for (const Dtype dtype : {Dtype::kI64, static_cast<Dtype>(random_bits() % 9)}) {
+    const Limits limits = limits_of(dtype);
+    const size_t size = item_size(dtype);
+    size_t sound = 0;
+    while (sound < values.size() && values[sound] >= limits.min && values[sound] <= limits.max) ++sound;
+    for (const size_t room : {values.size(), values.size() + 40, random_bits() % (values.size() + 1)}) {
+      Bytes out(room * size);
+      const u8* p = packed.data();
+      const size_t count = backend.decode_varints(p, packed.data() + packed.size(), out.data(), room, dtype);
+      CHECK(count == std::min(room, sound) && p == packed.data() + ends[count]);
+      for (size_t at = 0; at < count; ++at) CHECK(std::memcmp(&out[at * size], &values[at], size) == 0);
+    }
   }
 }
 

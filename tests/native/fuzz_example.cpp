@@ -1,5 +1,6 @@
 // The decoder on every back end, and the well-formedness check, against a plain parser.
 #include <algorithm>
+#include <random>
 
 #include "decoder.h"
 #include "numbers.h"
@@ -10,8 +11,13 @@ namespace tfr {
 namespace {
 
 // seeds.py knows these, and the markup.
-const std::string kKeys[] = {"a", "", "8 bytes.", "the same but for 1 in the middle",
-                             "the same but for 2 in the middle"};
+const std::string kKeys[] = {"a",
+                             "",
+                             "8 bytes.",
+                             "the same but for 1 in the middle",
+                             "the same but for 2 in the middle",
+                             "sixteen bytes: 1",
+                             "eleven is 1"};
 constexpr u64 kCounts[] = {1, 1, 1, 2, 3, 4, 17, 600};
 enum Markup : u8 { kOpen1 = 0xf1, kOpen2, kOpen3, kClose, kRepeat, kLiteral };
 
@@ -73,25 +79,28 @@ struct Outcome {
   Bytes values, lengths, steps;
 
   bool operator==(const Outcome& other) const {
-    return status == other.status &&
-           (status != 0 || (values == other.values && lengths == other.lengths && steps == other.steps));
+    return values == other.values && lengths == other.lengths && steps == other.steps;
   }
 };
 
 constexpr u8 kDefaultByte = 0xdd;
 
-Outcome decode(const Decoder& decoder, const Column& column, const Bytes& record) {
-  Outcome outcome;
-  outcome.values.resize(column.row_size);
-  u8* const dense = outcome.values.data();
+// Decodes the rows whose status is 0. The outcome has the values of those rows alone.
+Outcome decode(const Decoder& decoder, const Column& column, const Batch& batch, u32* status) {
+  Bytes dense(batch.rows * column.row_size);
+  u8* const output = dense.data();
   RaggedOutput ragged;
-  const i64 start = 0, size = static_cast<i64>(record.size());
-  decoder.decode({record.data(), &start, &size, 1}, &outcome.status, &dense, &ragged);
+  decoder.decode(batch, status, &output, &ragged);
   const auto bytes_of = [](const ByteVector& bytes) {
     return Bytes(bytes.data(), bytes.data() + bytes.size());
   };
-  if (column.row_size != 0) return outcome;
-  return {outcome.status, bytes_of(ragged.values), bytes_of(ragged.lengths), bytes_of(ragged.steps)};
+  Outcome outcome{0, bytes_of(ragged.values), bytes_of(ragged.lengths), bytes_of(ragged.steps)};
+  for (size_t row = 0; row < batch.rows; ++row) {
+    if (status[row] == 0)
+      outcome.values.insert(outcome.values.end(), output + row * column.row_size,
+                            output + (row + 1) * column.row_size);
+  }
+  return outcome;
 }
 
 void append(Bytes& bytes, u64 value, u64 size = 8) {
@@ -106,7 +115,7 @@ bool fits(u64 value, Dtype dtype) {
   return (is_signed ? value + (1ull << (bits - 1)) : value) >> bits == 0;
 }
 
-Code expect_list(const Column& column, const plain::Feature& feature, const Bytes& record, Bytes& values) {
+Code expect_list(const Column& column, const plain::Feature& feature, const u8* buffer, Bytes& values) {
   if (feature.kind == kNoKind) {
     if (column.default_offset == kNone) return code_if_absent(column);
     values.insert(values.end(), column.count * value_size(column), kDefaultByte);
@@ -132,7 +141,7 @@ Code expect_list(const Column& column, const plain::Feature& feature, const Byte
       if (feature.strings[at].size() != column.parameter) return Code::kWrongSize;
       values.insert(values.end(), feature.strings[at].begin(), feature.strings[at].end());
     } else if (column.content == Content::kStrings) {
-      append(values, reinterpret_cast<const u8*>(feature.strings[at].data()) - record.data());
+      append(values, reinterpret_cast<const u8*>(feature.strings[at].data()) - buffer);
       append(values, feature.strings[at].size());
     } else {
       u64 value = feature.numbers[at];
@@ -149,7 +158,7 @@ Code expect_list(const Column& column, const plain::Feature& feature, const Byte
   return Code::kOk;
 }
 
-Outcome expect(const Column& column, const plain::Example& example, const Bytes& record) {
+Outcome expect(const Column& column, const plain::Example& example, const u8* buffer) {
   const auto& section = example.sections[column.sequence];
   const auto entry = section.find(kKeys[column.key % std::size(kKeys)]);
   const std::vector<plain::Feature> absent(!column.sequence);
@@ -166,7 +175,7 @@ Outcome expect(const Column& column, const plain::Example& example, const Bytes&
   }
   for (const plain::Feature& feature : steps) {
     const size_t before = outcome.values.size();
-    outcome.status = make_status(expect_list(column, feature, record, outcome.values));
+    outcome.status = make_status(expect_list(column, feature, buffer, outcome.values));
     if (outcome.status != 0) break;
     if (column.row_size == 0) append(outcome.lengths, (outcome.values.size() - before) / value_size(column));
   }
@@ -174,30 +183,75 @@ Outcome expect(const Column& column, const plain::Example& example, const Bytes&
   return outcome;
 }
 
-}  // namespace
-
-void fuzz_example(Input input) {
-  const Column column = choose_column(input);
-  const Bytes payload = expand(input);
-  Bytes record(payload.size() + kFramingSize);  // no bytes, so that ASan sees a read beyond it
-  std::copy(payload.begin(), payload.end(), record.begin() + kHeaderSize);
-
-  const plain::Example example({reinterpret_cast<const char*>(&record[kHeaderSize]), payload.size()});
-  const Bytes alone = payload;
-  CHECK(is_example(Span{alone.data(), alone.data() + alone.size()}) == example.well_formed);
-
-  std::vector<Decoder::Key> keys;
+Decoder make_decoder(const Column& column) {
+  std::vector<Key> keys;
   for (const u32 section : {kContext, kFeatureLists}) {
     for (const std::string& key : kKeys) keys.emplace_back(section, key);
   }
-  const Decoder decoder(keys, {column}, std::string(column.count * value_size(column), char(kDefaultByte)));
-  // Of a malformed payload the decoder reads only what it needs, so there the back ends need only agree.
+  return Decoder(keys, {column}, std::string(column.count * value_size(column), char(kDefaultByte)));
+}
+
+// What one row should give.
+Outcome expect(const Column& column, const Batch& row) {
+  const Span payload{row.buffer + *row.starts + kHeaderSize,
+                     row.buffer + *row.starts + *row.sizes - kFooterSize};
+  const plain::Example example({reinterpret_cast<const char*>(payload.begin), payload.size()});
+  const Bytes alone(payload.begin, payload.end);
+  CHECK(is_example(Span{alone.data(), alone.data() + alone.size()}) == example.well_formed);
+  if (example.well_formed) return expect(column, example, row.buffer);
+  for (const Section section : {kContext, kFeatureLists}) {
+    if (!for_each_entry(payload, section, [](Span, Message) {}))
+      return {make_status(Code::kBadExample), {}, {}, {}};
+  }
+  // Of malformed values the decoder reads only what it needs, so there its ways need only agree.
+  u32 status = 0;
   backend = backends().back();
-  const Outcome expected =
-      example.well_formed ? expect(column, example, record) : decode(decoder, column, record);
+  Outcome outcome = decode(make_decoder(column), column, row, &status);
+  outcome.status = status;
+  return outcome;
+}
+
+}  // namespace
+
+// The rows of a batch are one payload, perhaps with a byte changed, so that they nearly share a layout.
+void fuzz_example(Input input) {
+  const Column column = choose_column(input);
+  std::minstd_rand changes(1 + input.byte());
+  const size_t variants = 1 + input.below(4), rows = 1 + input.below(40);
+  const Bytes payload = expand(input);
+  const size_t size = payload.size() + kFramingSize;
+  Bytes buffer(variants * size);  // no more bytes, so that ASan sees a read beyond it
+
+  const std::vector<i64> sizes(rows, static_cast<i64>(size));
+  std::vector<Outcome> alone;
+  for (i64 start = 0; alone.size() < variants; start += sizes[0]) {
+    u8* const copy = &buffer[start + kHeaderSize];
+    std::copy(payload.begin(), payload.end(), copy);
+    if (start != 0 && !payload.empty()) copy[changes() % payload.size()] ^= 1 << changes() % 8;
+    alone.push_back(expect(column, {buffer.data(), &start, sizes.data(), 1}));
+  }
+
+  std::vector<i64> starts;
+  std::vector<u32> statuses;
+  Outcome together;
+  while (starts.size() < rows) {
+    const size_t variant = changes() % variants;
+    starts.push_back(static_cast<i64>(variant * size));
+    statuses.push_back(alone[variant].status);
+    if (alone[variant].status != 0) continue;
+    for (const auto part : {&Outcome::values, &Outcome::lengths, &Outcome::steps})
+      (together.*part)
+          .insert((together.*part).end(), (alone[variant].*part).begin(), (alone[variant].*part).end());
+  }
+
+  const Decoder decoder = make_decoder(column);
+  const Batch batch{buffer.data(), starts.data(), sizes.data(), rows};
   for (const Backend& each : backends()) {
     backend = each;
-    CHECK(decode(decoder, column, record) == expected);
+    std::vector<u32> status(rows);
+    decode(decoder, column, batch, status.data());
+    CHECK(status == statuses);
+    CHECK(decode(decoder, column, batch, status.data()) == together);
   }
 }
 

@@ -13,9 +13,9 @@ struct Region {
   Outcome outcome;
 };
 
-class Rule {
+class FramingRule {
  public:
-  explicit Rule(const Bytes& file) : data_(file.data()), size_(file.size()) {}
+  explicit FramingRule(const Bytes& file) : data_(file.data()), size_(file.size()) {}
 
   std::vector<Region> regions() const {
     std::vector<Region> found;
@@ -75,7 +75,7 @@ void fuzz_recovery(Input input) {
   ScanOptions options;
   options.keep_offsets = true;
   const Bytes file = run_damage_program(input);
-  const std::vector<Region> regions = Rule(file).regions();
+  const std::vector<Region> regions = FramingRule(file).regions();
   for (const int depth : {0, 1, 2}) {
     options.verify = depth >= 1;
     options.examples = depth >= 2;

@@ -20,6 +20,7 @@ FINDINGS = Path(__file__).parent / "findings"
 
 # As in fuzz_example.cpp.
 KEYS = (b"a", b"", b"8 bytes.", b"the same but for 1 in the middle", b"the same but for 2 in the middle")
+KEYS += (b"sixteen bytes: 1", b"eleven is 1")
 OPEN, CLOSE, REPEAT, LITERAL = 0xF0, b"\xf4", b"\xf5", b"\xf6"
 
 
@@ -41,7 +42,9 @@ def damage_program(rng):
 def example(rng):
     """A column, and a payload in bracketed form that mostly suits it."""
     key, content, sequence = rng.randrange(len(KEYS)), rng.randrange(7), rng.random() < 0.3
-    column = bytes([key, content, *rng.randbytes(3), rng.randrange(128) << 1 | sequence])
+    count = rng.choice((0, rng.randrange(8)))
+    column = bytes([key, content, *rng.randbytes(2), count, rng.randrange(128) << 1 | sequence])
+    rows = rng.randbytes(3)
 
     def literal(data):
         return b"".join(LITERAL * (byte > OPEN) + bytes([byte]) for byte in data)
@@ -76,7 +79,11 @@ def example(rng):
         name = KEYS[key] if rng.random() < 0.8 else rng.choice((*KEYS, "é€😀".encode(), b"\xed\xa0\x80"))
         return field(1, field(1, literal(name)), few(value))
 
-    return column + field(1 + (sequence ^ (rng.random() < 0.05)), entry(), few(entry))
+    def short_entry():
+        return field(1, field(1, rng.choice((*KEYS, b"ab", b"eleven is 2"))), field(2, field(3, b"\n\1\1")))
+
+    entries = [short_entry() for _ in range(rng.choice((0, 6)))] + [entry(), few(entry)]
+    return column + rows + field(1 + (sequence ^ (rng.random() < 0.05)), *entries)
 
 
 def string(rng):

@@ -6,14 +6,17 @@ include(zlib.cmake)
 
 add_library(tfrecord_core STATIC
   backend.cpp crc32c_portable.cpp decoder.cpp encoder.cpp gather.cpp guard.cpp inflate.cpp
-  local_files.cpp open_file.cpp pieces.cpp prober.cpp scan.cpp source.cpp tensor.cpp varint_portable.cpp)
+  key_table.cpp layouts.cpp local_files.cpp open_file.cpp pieces.cpp prober.cpp scan.cpp source.cpp tensor.cpp varint_portable.cpp)
+
+# GCC copies a Span as one vector just after storing its halves, which stalls.
+set_source_files_properties(decoder.cpp key_table.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 # Only these files may use the newer instructions; backend.cpp decides at run time whether they are called.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tfrecord_core PRIVATE crc32c_sse42.cpp crc32c_vpclmul.cpp varint_avx2.cpp varint_avx512.cpp)
   set_source_files_properties(crc32c_vpclmul.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mpclmul;-mvpclmulqdq")
   set_source_files_properties(crc32c_sse42.cpp PROPERTIES COMPILE_OPTIONS -msse4.2)
-  set_source_files_properties(varint_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(varint_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mbmi2")
   set_source_files_properties(varint_avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512bw;-mavx512vbmi;-mavx512vbmi2;-mbmi2")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   target_sources(tfrecord_core PRIVATE crc32c_armv8.cpp)

@@ -25,21 +25,24 @@ std::vector<Backend> detect() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
   if (__builtin_cpu_supports("sse4.2")) {
-    if (__builtin_cpu_supports("avx2")) {
-      if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("bmi2") &&
-          has_extensions(bit_VPCLMULQDQ | bit_AVX512VBMI | bit_AVX512VBMI2)) {
-        found.push_back({"avx512", crc32c_vpclmul, decode_varints_avx512, stream_with_crc_vpclmul});
-      }
-      if (has_extensions(bit_VPCLMULQDQ))
-        found.push_back({"vpclmul", crc32c_vpclmul, decode_varints_avx2, stream_with_crc_vpclmul});
-      found.push_back({"avx2", crc32c_sse42, decode_varints_avx2});
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
+      // Some older processors have a very slow PEXT, but none that has VPCLMULQDQ.
+      const auto add = [&](const char* name, VarintFunction* decode_varints) {
+        found.push_back({name, crc32c_vpclmul, read_hashes_sse42, decode_varints, read_integers_pext,
+                         stream_with_crc_vpclmul});
+      };
+      if (__builtin_cpu_supports("avx512bw") &&
+          has_extensions(bit_VPCLMULQDQ | bit_AVX512VBMI | bit_AVX512VBMI2))
+        add("avx512", decode_varints_avx512);
+      if (has_extensions(bit_VPCLMULQDQ)) add("vpclmul", decode_varints_avx2);
+      found.push_back({"avx2", crc32c_sse42, read_hashes_sse42, decode_varints_avx2});
     }
-    found.push_back({"sse4.2", crc32c_sse42, decode_varints_portable});
+    found.push_back({"sse4.2", crc32c_sse42, read_hashes_sse42});
   }
 #elif defined(__aarch64__) && defined(__linux__)
-  if (getauxval(AT_HWCAP) & HWCAP_CRC32) found.push_back({"armv8", crc32c_armv8, decode_varints_portable});
+  if (getauxval(AT_HWCAP) & HWCAP_CRC32) found.push_back({"armv8", crc32c_armv8, read_hashes_armv8});
 #endif
-  found.push_back({"portable", crc32c_portable, decode_varints_portable});
+  found.push_back({"portable", crc32c_portable, read_hashes_portable});
   return found;
 }
 

@@ -5,15 +5,20 @@
 #include <vector>
 
 #include "bytes.h"
+#include "table.h"
 
 namespace tfr {
 
 // Continues a CRC32C; 0 starts one.
 using CrcFunction = u32(u32 crc, const u8* data, size_t size);
 
-// Decodes packed varints until `room` are written, `p` reaches `end`, or one is malformed. Returns how many,
-// and leaves `p` after the last of them.
-using VarintFunction = size_t(const u8*& p, const u8* end, i64* out, size_t room);
+// Decodes packed varints until `room` are written, `p` reaches `end`, or one is malformed or outside the
+// dtype's limits. Returns how many, and leaves `p` after the last of them. It may write to all of the room.
+using VarintFunction = size_t(const u8*& p, const u8* end, u8* out, size_t room, Dtype dtype);
+
+// See short_ways.h.
+struct Scalars;
+using ScalarFunction = u32(const Scalars& scalars);
 
 // Copies, and continues a CRC32C over exactly what it wrote, even if the source changes meanwhile.
 using CopyFunction = u32(u32 crc, u8* out, const u8* data, size_t size);
@@ -21,11 +26,15 @@ using CopyFunction = u32(u32 crc, u8* out, const u8* data, size_t size);
 CopyFunction copy_with_crc, stream_with_crc_vpclmul;
 CrcFunction crc32c_portable, crc32c_sse42, crc32c_vpclmul, crc32c_armv8;
 VarintFunction decode_varints_portable, decode_varints_avx2, decode_varints_avx512;
+ScalarFunction read_hashes_portable, read_hashes_sse42, read_hashes_armv8;
+ScalarFunction read_integers_portable, read_integers_pext;
 
 struct Backend {
   const char* name;
   CrcFunction* crc32c;
-  VarintFunction* decode_varints;
+  ScalarFunction* read_hashes;
+  VarintFunction* decode_varints = decode_varints_portable;
+  ScalarFunction* read_integers = read_integers_portable;
   CopyFunction* stream_with_crc = copy_with_crc;  // writes past the cache, where it can
 };
 

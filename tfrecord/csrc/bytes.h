@@ -1,4 +1,4 @@
-// Unaligned loads and stores.
+// Unaligned loads and stores, and hints for the compiler and the processor.
 #pragma once
 
 #include <cstddef>
@@ -20,6 +20,26 @@ inline T load(const u8* p) {
 template <class T>
 inline void store(u8* p, T value) {
   std::memcpy(p, &value, sizeof value);
+}
+
+// Calls `function` with a zero of the unsigned type that has this size.
+template <class Function>
+TFR_SHARED auto with_unsigned(u32 size, Function function) {
+  return size == 8   ? function(u64{})
+         : size == 4 ? function(u32{})
+         : size == 2 ? function(u16{})
+                     : function(u8{});
+}
+
+#define TFR_RARELY(condition) __builtin_expect(condition, false)
+
+// `condition ? one : other` for a condition that cannot be predicted. Compilers like to make that a branch.
+template <class T>
+TFR_SHARED T select(bool condition, T one, T other) {
+  asm("" : "+r"(one), "+r"(other));
+  T chosen = condition ? one : other;
+  asm("" : "+r"(chosen));
+  return chosen;
 }
 
 // For a record that is read soon and lies apart from the last. The processor follows on from its start.

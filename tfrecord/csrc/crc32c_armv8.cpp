@@ -2,6 +2,7 @@
 
 #include "backend.h"
 #include "crc32c.h"
+#include "short_ways.h"
 
 namespace tfr {
 namespace {
@@ -14,5 +15,7 @@ struct Armv8 {
 }  // namespace
 
 u32 crc32c_armv8(u32 crc, const u8* data, size_t size) { return crc32c_interleaved<Armv8>(crc, data, size); }
+
+u32 read_hashes_armv8(const Scalars& scalars) { return read_hashes<Armv8>(scalars); }
 
 }  // namespace tfr

@@ -2,18 +2,14 @@
 
 #include <algorithm>
 #include <new>
+#include <numeric>
 #include <stdexcept>
 
 #include "backend.h"
-#include "numbers.h"
+#include "short_ways.h"
 
 namespace tfr {
 namespace {
-
-template <class Narrow>
-void narrow(const i64* values, size_t count, u8* out) {
-  for (size_t i = 0; i < count; ++i) store(out + i * sizeof(Narrow), static_cast<Narrow>(values[i]));
-}
 
 // Writes one list, run by run, to a dense row or to the end of a ragged output.
 class ListWriter {
@@ -130,36 +126,19 @@ class ListWriter {
   }
 
   bool write_integers(Span run) {
-    constexpr size_t kChunk = 512;
-    for (const u8* p = run.begin; p != run.end;) {
-      size_t count;
-      if (column_.dtype == Dtype::kI64 && room() != 0) {
-        const u64 max_count = std::min(room(), static_cast<u64>(run.end - p));
-        count = backend.decode_varints(p, run.end, reinterpret_cast<i64*>(reserve(max_count)), max_count);
-      } else {
-        i64 wide[kChunk];
-        count = backend.decode_varints(p, run.end, wide, kChunk);
-        write_narrowed(wide, std::min<u64>(count, room()));
-      }
+    const u8* p = run.begin;
+    if (const u64 most = std::min(room(), run.size()); most != 0)
+      commit(backend.decode_varints(p, run.end, reserve(most), most, column_.dtype));
+    out_of_range_ |= p != run.end && room() != 0;  // unless it is malformed
+    while (p != run.end) {
+      u8 ignored[4096];
+      const size_t count =
+          backend.decode_varints(p, run.end, ignored, sizeof ignored / sizeof(i64), Dtype::kI64);
       if (count == 0) return false;
+      reserve(count);
       commit(count);
     }
     return true;
-  }
-
-  void write_narrowed(const i64* values, size_t count) {
-    // Every dtype's range is a power of two wide, so one OR over the values checks them all.
-    const Limits limits = limits_of(column_.dtype);
-    const u64 min = static_cast<u64>(limits.min);
-    u64 bits = 0;
-    for (size_t i = 0; i < count; ++i) bits |= static_cast<u64>(values[i]) - min;
-    out_of_range_ |= bits > static_cast<u64>(limits.max) - min;
-
-    u8* const out = reserve(count);
-    if (value_size_ == 1) narrow<u8>(values, count, out);
-    if (value_size_ == 2) narrow<u16>(values, count, out);
-    if (value_size_ == 4) narrow<u32>(values, count, out);
-    if (value_size_ == 8) narrow<u64>(values, count, out);
   }
 
   const Column& column_;
@@ -171,59 +150,99 @@ class ListWriter {
   bool out_of_range_ = false, wrong_size_ = false;
 };
 
-// The short way for one small number in its usual encoding, which is all that a table holds. Returns false
-// for anything else, errors included. Reads up to three bytes before the feature, which a record always has.
-template <Dtype dtype>
-inline bool write_scalar(Message feature, u8* out) {
-  constexpr bool kIsFloat = dtype == Dtype::kF32;
-  const u64 size = feature.bytes.size() - 4;
-  if (feature.in_parts || (kIsFloat ? size != 4 : size - 1 >= 8)) return false;
-  // The list's tag and length, then the run's.
-  constexpr u32 kEmpty = make_tag(kIsFloat ? kFloatList : kInt64List) | 2 << 8 | make_tag(1) << 16;
-  if (load<u32>(feature.bytes.begin) != kEmpty + size * 0x01000100) return false;
-  if (kIsFloat) {
-    store(out, load<u32>(feature.bytes.begin + 4));
-    return true;
-  }
+// The short ways for ragged columns. Each takes rows for as long as it can, and returns how many.
+using ListFunction = size_t(const Column& column, Features features, const u8* buffer, RaggedOutput& output);
 
-  constexpr u64 kTopBits = 0x8080808080808080;
-  const u64 unused = 64 - 8 * size;
-  u64 value = (load<u64>(feature.bytes.end - 8) ^ kTopBits >> 8) >> unused;
-  if (value & kTopBits) return false;  // only the last byte may lack its top bit
-  value = (value & 0x007f007f007f007f) | (value & 0x7f007f007f007f00) >> 1;
-  value = (value & 0x00003fff00003fff) | (value & 0x3fff00003fff0000) >> 2;
-  value = (value & 0x000000000fffffff) | (value & 0x0fffffff00000000) >> 4;
-  if (dtype == Dtype::kI64) {
-    store(out, value);
-    return true;
+constexpr size_t kTileRows = 32;  // a ScalarFunction has a bit for each
+
+// Finds the runs of short lists of numbers, up to the first row that has anything else.
+template <Kind kind>
+size_t read_lists(Features features, Span* runs) {
+  for (size_t row = 0; row < features.rows; ++row) {
+    constexpr const u8* kEmpty = Dummy<kind, 0>::kFeature;
+    const u8* feature = select(features[row] != nullptr, features[row], kEmpty);
+    const bool has_no_run = (load<u32>(feature - 1) & 0xffffff) == (2 | make_tag(kind) << 8);
+    if (!read_run(select(has_no_run, kEmpty, feature), kind, 0, kMaxShortRun, runs[row])) return row;
+    // An empty run's length stands in for its last byte.
+    if (TFR_RARELY(kind == kFloatList ? runs[row].size() % 4 != 0 : runs[row].end[-1] >= 0x80)) return row;
   }
-  store(out, static_cast<u32>(value));
-  return value <= 0x7fffffff;
+  return features.rows;
 }
 
-// The same short way for one short string that is to be hashed.
-inline bool write_hash(Message feature, u64 buckets, u8* out) {
-  const u64 size = feature.bytes.size() - 4;
-  constexpr u32 kEmpty = make_tag(kBytesList) | 2 << 8 | make_tag(1) << 16;
-  if (feature.in_parts || size > 0x7d || load<u32>(feature.bytes.begin) != kEmpty + size * 0x01000100)
-    return false;
-  store(out, bucket_of(crc32c(feature.bytes.begin + 4, size), buckets));
-  return true;
+size_t write_float_lists(const Column&, Features features, const u8*, RaggedOutput& output) {
+  Span runs[kTileRows];
+  const size_t rows = read_lists<kFloatList>(features, runs);
+  for (size_t row = 0; row < rows; ++row) {
+    const u64 size = runs[row].size();
+    std::memcpy(output.values.room_for(size), runs[row].begin, size);
+    output.values.advance(size);
+    output.lengths.append(static_cast<i64>(size / 4));
+  }
+  return rows;
 }
 
-// The same short way for a short list of int64s that goes to a ragged output.
-inline bool write_short_list(Message feature, RaggedOutput& output) {
-  const u64 size = feature.bytes.size() - 4;
-  constexpr u32 kEmpty = make_tag(kInt64List) | 2 << 8 | make_tag(1) << 16;
-  if (feature.in_parts || size > 0x7d || load<u32>(feature.bytes.begin) != kEmpty + size * 0x01000100)
-    return false;
-  const u8* p = feature.bytes.begin + 4;
-  i64* const out = reinterpret_cast<i64*>(output.values.room_for(size * sizeof(i64)));
-  const size_t count = backend.decode_varints(p, feature.bytes.end, out, size);
-  if (p != feature.bytes.end) return false;
-  output.values.advance(count * sizeof(i64));
-  output.lengths.append(static_cast<i64>(count));
-  return true;
+// Joins the runs, last first, and decodes them as one.
+size_t write_integer_lists(const Column& column, Features features, const u8*, RaggedOutput& output) {
+  Span runs[kTileRows];
+  const size_t rows = read_lists<kInt64List>(features, runs);
+  if (rows == 0) return 0;
+  constexpr size_t kPadding = 64;  // of zeros, which spares the decoding loop its slow end
+  u8 joined[sizeof(Tail) + kTileRows * kMaxShortRun + kPadding];
+  u8 *const end = std::end(joined) - kPadding, *begin = end;
+  std::memset(end, 0, kPadding);
+  u8* const lengths = output.lengths.room_for(rows * sizeof(i64));
+  u64 total = 0;
+  for (size_t row = rows; row-- != 0;) {
+    Span run = runs[row];
+    u64 count = run.size(), top_bits = 0;
+    const auto take_tail = [&] {
+      const u64 size = std::min<u64>(run.size(), sizeof(Tail));
+      const Tail tail(run.end, size);
+      store(begin - sizeof tail, tail);
+      top_bits += ((tail.first & kTopBits) >> 7) + ((tail.second & kTopBits) >> 7);
+      begin -= size, run.end -= size;
+    };
+    do {
+      take_tail(), take_tail();
+    } while (run.size() != 0);
+    count -= top_bits * 0x0101010101010101 >> 56;
+    store(lengths + row * sizeof(i64), count);
+    total += count;
+  }
+  const u8* p = begin;
+  const u64 size = item_size(column.dtype), room = total + kPadding;
+  if (backend.decode_varints(p, end + kPadding, output.values.room_for(room * size), room, column.dtype) !=
+      room)
+    return 0;
+  output.values.advance(total * size);
+  output.lengths.advance(rows * sizeof(i64));
+  return rows;
+}
+
+size_t write_strings(const Column&, Features features, const u8* buffer, RaggedOutput& output) {
+  for (size_t row = 0; row < features.rows; ++row) {
+    Span run;
+    if (!features[row] || !read_run(features[row], kBytesList, 0, kMaxShortRun, run)) return row;
+    output.values.append(run.begin - buffer);
+    output.values.append(run.end - run.begin);
+    output.lengths.append(1);
+  }
+  return features.rows;
+}
+
+ListFunction* short_way_for_lists(const Column& column) {
+  if (column.sequence || column.count != 1) return nullptr;
+  if (column.content == Content::kStrings) return write_strings;
+  if (column.rule != Rule::kMultiple || column.default_offset != kNone) return nullptr;
+  if (column.content == Content::kIntegers) return write_integer_lists;
+  return column.content == Content::kFloats && column.dtype == Dtype::kF32 ? write_float_lists : nullptr;
+}
+
+ScalarFunction* short_way_for_scalars(const Column& column) {
+  if (column.count != 1) return nullptr;
+  if (column.content == Content::kIntegers) return backend.read_integers;
+  if (column.content == Content::kHashes) return backend.read_hashes;
+  return column.content == Content::kFloats && column.dtype == Dtype::kF32 ? read_floats : nullptr;
 }
 
 bool is_string(Message feature, const u8* begin, u64 size) {
@@ -232,8 +251,8 @@ bool is_string(Message feature, const u8* begin, u64 size) {
          values.bytes.begin == begin && values.bytes.size() == size;
 }
 
-Code write_ragged(const Column& column, Message message, const u8* buffer, const std::string& defaults,
-                  RaggedOutput& output) {
+Code write_lists(const Column& column, Message message, const u8* buffer, const std::string& defaults,
+                 RaggedOutput& output) {
   Code code = Code::kOk;
   i64 lists = 0;
   const auto write_list = [&](Message feature) {
@@ -258,6 +277,29 @@ Span payload_of(const Batch& batch, size_t row) {
   return {record + kHeaderSize, record + batch.sizes[row] - kFooterSize};
 }
 
+// Growing step by step would copy each output twice, so the first tile serves as a sample.
+void reserve_the_rest(const Batch& batch, RaggedOutput* ragged, size_t outputs) {
+  if (outputs == 0) return;
+  const i64* const rest = batch.sizes + kTileRows;
+  const double times =
+      std::accumulate(rest, batch.sizes + batch.rows, 0.0) / std::accumulate(batch.sizes, rest, 0.0);
+  for (RaggedOutput* output = ragged; output != ragged + outputs; ++output) {
+    output->values.room_for(static_cast<size_t>(1.4 * times * static_cast<double>(output->values.size())));
+    output->lengths.room_for((batch.rows - kTileRows) * sizeof(i64));
+  }
+}
+
+bool follows_on(const Batch& batch, size_t row) {
+  return batch.starts[row] == batch.starts[row - 1] + batch.sizes[row - 1];
+}
+
+bool is_only_context(Span payload) {
+  u32 tag;
+  Span map;
+  return read_field(payload.begin, payload.end, tag, map) && tag == make_tag(kContext) &&
+         map.end == payload.end;
+}
+
 }  // namespace
 
 void ByteVector::grow(size_t more) {
@@ -271,13 +313,10 @@ void ByteVector::grow(size_t more) {
 
 Decoder::Decoder(const std::vector<Key>& keys, std::vector<Column> columns, std::string defaults)
     : key_count_(keys.size()),
-      context_(keys.size()),
-      feature_lists_(keys.size()),
+      context_(keys, kContext),
+      feature_lists_(keys, kFeatureLists),
       columns_(std::move(columns)),
       defaults_(std::move(defaults)) {
-  for (u32 number = 0; number < keys.size(); ++number) {
-    (keys[number].first == kContext ? context_ : feature_lists_).insert(keys[number].second, number);
-  }
   for (const Column& column : columns_) {
     const u64 size = column.count * value_size(column);
     bool sound = column.key < key_count_ && column.count >> 32 == 0 && value_size(column) >> 32 == 0 &&
@@ -298,109 +337,139 @@ Decoder::Decoder(const std::vector<Key>& keys, std::vector<Column> columns, std:
   }
 }
 
-void Decoder::decode(const Batch& batch, u32* status, u8* const* dense, RaggedOutput* ragged) const {
-  if (columns_.empty()) return;  // so that a payload which nobody parses need not be an Example
+struct Decoder::Memory {
+  std::vector<const u8*> starts;  // the Places of a tile's rows
+  std::vector<Message> messages;
+  Layouts context, feature_lists;
+};
 
-  // An absent key reads as an empty message, which is a Feature of no kind or a FeatureList of no steps.
-  std::vector<Message> found(key_count_);
+Decoder::~Decoder() {
+  for (auto& idle : idle_) delete idle.load();
+}
 
-  // Only a record that lacks a key is searched for it in the other section, and garbage there is ignored.
-  std::vector<Message> misplaced(key_count_);
-  size_t searched_row = batch.rows;
-  size_t misplaced_count = 0;
-  const auto look_elsewhere = [&](u32 key, size_t row) {
-    if (searched_row != row) {
-      if (misplaced_count != 0) std::fill(misplaced.begin(), misplaced.end(), Message{});
-      misplaced_count = context_.locate_misplaced(payload_of(batch, row), kFeatureLists, misplaced.data()) +
-                        feature_lists_.locate_misplaced(payload_of(batch, row), kContext, misplaced.data());
-      searched_row = row;
+// A few records at a time: first their keys are located, and then each column is written for all of them. So
+// a column's loop keeps its constants in registers, and its branches repeat.
+class Decoder::Tile {
+ public:
+  Tile(const Decoder& decoder, const Batch& batch, u32* status)
+      : decoder_(decoder), batch_(batch), status_(status), keys_(decoder.key_count_), stride_(keys_ + 1) {
+    for (auto& idle : decoder.idle_) {
+      if (idle.load(std::memory_order_relaxed)) memory_.reset(idle.exchange(nullptr));
+      if (memory_) return;
     }
-    return misplaced[key];
-  };
+    memory_.reset(new Memory{
+        std::vector<const u8*>(kTileRows * stride_), std::vector<Message>(kTileRows * stride_), {}, {}});
+  }
 
-  // Columns run by kind, not in order, so the least status is kept.
-  const auto write = [&](u32 number, size_t row) __attribute__((noinline)) {
-    const Column& column = columns_[number];
-    const Message message = found[column.key].bytes.begin || column.either_half
-                                ? found[column.key]
-                                : look_elsewhere(column.key, row);
-    Code code;
-    if (message.misplaced && column.content != Content::kCount) {
-      code = Code::kWrongHalf;
-    } else if (column.row_size == 0) {
-      code = write_ragged(column, message, batch.buffer, defaults_, ragged[column.output]);
-    } else if (column.output == batch.bypassed_output && batch.holes[row] >= 0) {
-      code =
-          is_string(message, batch.buffer + batch.holes[row], column.count) ? Code::kOk : Code::kWrongCount;
-    } else {
-      u8* const out = dense[column.output] + row * column.row_size + column.row_offset;
-      code = ListWriter(column, batch.buffer, out, nullptr).write(message, defaults_);
-    }
-    if (code != Code::kOk && (status[row] == 0 || make_status(code, number) < status[row])) {
-      status[row] = make_status(code, number);
-    }
-  };
-
-  struct Scalar {
-    const Message* message;
-    u8* out;
-    u64 row_size;
-    u32 number;
-  };
-  std::vector<Scalar> floats, longs, ints, hashes;
-  std::vector<u32> integer_lists, others;
-  for (u32 number = 0; number < columns_.size(); ++number) {
-    const Column& column = columns_[number];
-    auto* const scalars = column.row_size == 0 || column.count != 1 ? nullptr
-                          : column.content == Content::kHashes      ? &hashes
-                          : column.content > Content::kFloats       ? nullptr
-                          : column.dtype == Dtype::kF32             ? &floats
-                          : column.dtype == Dtype::kI64             ? &longs
-                          : column.dtype == Dtype::kI32             ? &ints
-                                                                    : nullptr;
-    if (scalars) {
-      scalars->push_back(
-          {&found[column.key], dense[column.output] + column.row_offset, column.row_size, number});
-    } else if (column.content == Content::kIntegers && column.dtype == Dtype::kI64 &&
-               column.rule == Rule::kMultiple && column.count == 1 && !column.sequence) {
-      integer_lists.push_back(number);
-    } else {
-      others.push_back(number);
+  ~Tile() {
+    for (auto& idle : decoder_.idle_) {
+      if (Memory* none = nullptr; idle.compare_exchange_strong(none, memory_.get())) {
+        static_cast<void>(memory_.release());
+        return;
+      }
     }
   }
 
-  for (size_t row = 0; row < batch.rows; ++row) {
-    if (row + 2 < batch.rows && batch.starts[row + 2] != batch.starts[row + 1] + batch.sizes[row + 1])
-      prefetch_record(batch.buffer + batch.starts[row + 2], static_cast<u64>(batch.sizes[row + 2]));
-    if (status[row] != 0) continue;
-    const Span payload = payload_of(batch, row);
-    std::memset(static_cast<void*>(found.data()), 0, found.size() * sizeof(Message));
-    if (!context_.locate(payload, kContext, found.data()) ||
-        !feature_lists_.locate(payload, kFeatureLists, found.data())) {
-      status[row] = make_status(Code::kBadExample);
-      continue;
+  void locate(size_t first_row) {
+    first_ = first_row;
+    rows_ = std::min(batch_.rows - first_, kTileRows);
+    for (size_t row = 0; row < rows_; ++row) {
+      if (const size_t later = first_ + row + 2; later < batch_.rows && !follows_on(batch_, later))
+        prefetch_record(batch_.buffer + batch_.starts[later], static_cast<u64>(batch_.sizes[later]));
+      u32& status = status_[first_ + row];
+      if (status == 0 && !locate(payload_of(batch_, first_ + row), places(row)))
+        status = make_status(Code::kBadExample);
+      left_out_[row] = status != 0;
+      if (left_out_[row]) std::fill_n(places(row).starts, keys_, kNotShort);
     }
-    for (const Scalar& scalar : floats) {
-      if (!write_scalar<Dtype::kF32>(*scalar.message, scalar.out + row * scalar.row_size))
-        write(scalar.number, row);
+  }
+
+  void write_dense(u32 number, u8* output) {
+    const Column& column = decoder_.columns_[number];
+    u8* const out = output + first_ * column.row_size + column.row_offset;
+    u32 left = ~0u >> (32 - rows_);
+    if (ScalarFunction* const short_way = short_way_for_scalars(column)) {
+      const auto* const defaults = reinterpret_cast<const u8*>(decoder_.defaults_.data());
+      const u8* const if_absent = column.default_offset == kNone ? nullptr : defaults + column.default_offset;
+      left = short_way({column, features(column, 0), if_absent, out});
     }
-    for (const Scalar& scalar : longs) {
-      if (!write_scalar<Dtype::kI64>(*scalar.message, scalar.out + row * scalar.row_size))
-        write(scalar.number, row);
+    for (; left != 0; left &= left - 1) {
+      const size_t row = static_cast<size_t>(__builtin_ctz(left));
+      write_one(number, row, [&](Message feature) {
+        if (const i64 hole = column.output == batch_.bypassed_output ? batch_.holes[first_ + row] : -1;
+            hole >= 0)
+          return is_string(feature, batch_.buffer + hole, column.count) ? Code::kOk : Code::kWrongCount;
+        return ListWriter(column, batch_.buffer, out + row * column.row_size, nullptr)
+            .write(feature, decoder_.defaults_);
+      });
     }
-    for (const Scalar& scalar : ints) {
-      if (!write_scalar<Dtype::kI32>(*scalar.message, scalar.out + row * scalar.row_size))
-        write(scalar.number, row);
+  }
+
+  void write_ragged(u32 number, RaggedOutput& output) {
+    const Column& column = decoder_.columns_[number];
+    ListFunction* const short_way = short_way_for_lists(column);
+    for (size_t row = 0; row < rows_; ++row) {
+      if (short_way && (row += short_way(column, features(column, row), batch_.buffer, output)) == rows_)
+        break;
+      write_one(number, row, [&](Message message) {
+        return write_lists(column, message, batch_.buffer, decoder_.defaults_, output);
+      });
     }
-    for (const Scalar& scalar : hashes) {
-      if (!write_hash(*scalar.message, columns_[scalar.number].parameter, scalar.out + row * scalar.row_size))
-        write(scalar.number, row);
-    }
-    for (const u32 number : integer_lists) {
+  }
+
+ private:
+  Places places(size_t row) { return {&memory_->starts[row * stride_], &memory_->messages[row * stride_]}; }
+
+  Features features(const Column& column, size_t from) const {
+    return {&memory_->starts[from * stride_ + column.key], stride_, rows_ - from};
+  }
+
+  bool locate(Span payload, Places places) const {
+    const KeyTable &context = decoder_.context_, &lists = decoder_.feature_lists_;
+    std::fill_n(places.starts, keys_, nullptr);
+    if (!context.locate(payload, places, memory_->context) ||
+        !lists.locate(payload, places, memory_->feature_lists))
+      return false;
+    if ((lists.empty() && is_only_context(payload)) ||
+        std::count(places.starts, places.starts + keys_, nullptr) == 0)
+      return true;
+    context.locate_misplaced(payload, places);
+    lists.locate_misplaced(payload, places);
+    return true;
+  }
+
+  // The general way. Columns run in order, so a row keeps its first failure.
+  template <class Write>
+  __attribute__((noinline)) void write_one(u32 number, size_t row, const Write& write) {
+    if (left_out_[row]) return;
+    const Column& column = decoder_.columns_[number];
+    Message message = places(row)[column.key];
+    if (message.misplaced && column.either_half) message = {};
+    const Code code =
+        message.misplaced && column.content != Content::kCount ? Code::kWrongHalf : write(message);
+    if (code != Code::kOk && status_[first_ + row] == 0) status_[first_ + row] = make_status(code, number);
+  }
+
+  const Decoder& decoder_;
+  const Batch& batch_;
+  u32* const status_;
+  const size_t keys_, stride_;
+  std::unique_ptr<Memory> memory_;
+  size_t first_ = 0, rows_ = 0;
+  bool left_out_[kTileRows] = {};
+};
+
+void Decoder::decode(const Batch& batch, u32* status, u8* const* dense, RaggedOutput* ragged) const {
+  if (columns_.empty()) return;  // so that a payload which nobody parses need not be an Example
+  Tile tile(*this, batch, status);
+  for (size_t row = 0; row < batch.rows; row += kTileRows) {
+    tile.locate(row);
+    for (u32 number = 0; number < columns_.size(); ++number) {
       const Column& column = columns_[number];
-      if (!write_short_list(found[column.key], ragged[column.output])) write(number, row);
+      column.row_size != 0 ? tile.write_dense(number, dense[column.output])
+                           : tile.write_ragged(number, ragged[column.output]);
     }
-    for (const u32 number : others) write(number, row);
+    if (row == 0 && batch.rows > kTileRows) reserve_the_rest(batch, ragged, ragged_outputs_);
   }
 }
 

@@ -1,6 +1,7 @@
 // The CPU decoder: a batch of framed records and a feature table in, columns and a status per record out.
 #pragma once
 
+#include <atomic>
 #include <cstdlib>
 #include <memory>
 #include <string>
@@ -57,10 +58,9 @@ struct RaggedOutput {
 
 class Decoder {
  public:
-  using Key = std::pair<u32, std::string>;  // a Section, and the name
-
   // Throws std::invalid_argument if a column points outside the table or its own row.
   Decoder(const std::vector<Key>& keys, std::vector<Column> columns, std::string defaults);
+  ~Decoder();
 
   const std::vector<u64>& dense_row_sizes() const { return dense_row_sizes_; }
   size_t ragged_outputs() const { return ragged_outputs_; }
@@ -70,12 +70,17 @@ class Decoder {
   void decode(const Batch& batch, u32* status, u8* const* dense, RaggedOutput* ragged) const;
 
  private:
+  struct Memory;
+  class Tile;
+
   size_t key_count_;
   KeyTable context_, feature_lists_;
   std::vector<Column> columns_;
   std::string defaults_;
   std::vector<u64> dense_row_sizes_;
   size_t ragged_outputs_ = 0;
+  // Working memory between calls, so that a short one has its layouts too. A lock would not survive a fork.
+  mutable std::atomic<Memory*> idle_[64] = {};
 };
 
 }  // namespace tfr

@@ -19,6 +19,10 @@ TFR_SHARED u64 value_size(const Column& column) {
 
 struct Limits {
   i64 min, max;
+
+  TFR_SHARED bool hold(u64 value) const {
+    return static_cast<i64>(value) >= min && static_cast<i64>(value) <= max;
+  }
 };
 
 TFR_SHARED Limits limits_of(Dtype dtype) {

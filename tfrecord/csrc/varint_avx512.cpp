@@ -56,7 +56,9 @@ inline void spread(__m512i bytes, u64 ends, size_t count, i64* out) {
 
 }  // namespace
 
-size_t decode_varints_avx512(const u8*& position, const u8* end, i64* const first, size_t room) {
+size_t decode_varints_avx512(const u8*& position, const u8* end, u8* out, size_t room, Dtype dtype) {
+  if (dtype != Dtype::kI64) return decode_varints_avx2(position, end, out, room, dtype);
+  i64* const first = reinterpret_cast<i64*>(out);
   const u8* p = position;
   size_t done = 0;
   while (p != end && done != room) {
@@ -76,7 +78,7 @@ size_t decode_varints_avx512(const u8*& position, const u8* end, i64* const firs
       p += 64 - __builtin_clzll(ends), done += count;
     } else {  // a value of more than four bytes, which is seldom alone, or a malformed one
       const size_t wanted = std::min(room - done, kLanes),
-                   count = decode_varints_portable(p, end, first + done, wanted);
+                   count = decode_varints_portable(p, end, out + done * sizeof(i64), wanted, dtype);
       done += count;
       if (count != wanted) break;
     }

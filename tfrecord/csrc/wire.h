@@ -96,20 +96,24 @@ TFR_SHARED_COLD u64 group_size(Ptr begin, Ptr end, u32 opening_tag) {
   return static_cast<u64>(p - begin);
 }
 
-// Calls visit(tag, value) for each field of a message, in order. `visit` returns false to fail.
+// Steps over one field. A group's `value` is empty.
+template <class Ptr>
+TFR_SHARED bool read_field(Ptr& p, Ptr end, u32& tag, Range<Ptr>& value) {
+  if (!read_varint32(p, end, tag) || tag < 8) return false;
+  if ((tag & 7) != kGroup) return read_value(p, end, tag & 7, value);
+  const u64 size = group_size(p, end, tag);
+  p = p + size;
+  value = {p, p};
+  return size != 0;
+}
+
+// Calls visit(tag, value) for each field of a message but groups, in order. `visit` returns false to fail.
 template <class Ptr, class Visit>
 TFR_SHARED bool for_each_field(Range<Ptr> message, Visit&& visit) {
   for (Ptr p = message.begin; p != message.end;) {
     u32 tag;
-    if (!read_varint32(p, message.end, tag) || tag < 8) return false;
-    if ((tag & 7) == kGroup) {
-      const u64 size = group_size(p, message.end, tag);
-      if (size == 0) return false;
-      p = p + size;
-      continue;
-    }
     Range<Ptr> value;
-    if (!read_value(p, message.end, tag & 7, value) || !visit(tag, value)) return false;
+    if (!read_field(p, message.end, tag, value) || ((tag & 7) != kGroup && !visit(tag, value))) return false;
   }
   return true;
 }

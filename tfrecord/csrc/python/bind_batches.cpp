@@ -59,7 +59,7 @@ void copy_ranges(nb::handle source_array, nb::handle source_starts, nb::handle s
 }
 
 void make_decoder(Decoder* self, nb::list key_list, nb::bytes packed_columns, nb::bytes defaults) {
-  std::vector<Decoder::Key> keys;
+  std::vector<Key> keys;
   for (nb::handle key : key_list) {
     const nb::bytes name = nb::cast<nb::bytes>(key[1]);
     keys.emplace_back(nb::cast<u32>(key[0]), std::string(name.c_str(), name.size()));

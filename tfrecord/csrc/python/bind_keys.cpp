@@ -61,12 +61,14 @@ class Survey {
 
   // Passes over all other keys, as quickly as decoding does. The names must differ, and outlive it.
   void keep_only(nb::list names) {
-    wanted_.emplace(names.size());
+    std::vector<Key> wanted;
     for (const nb::handle each : names) {
       const nb::bytes name = nb::cast<nb::bytes>(each);
-      wanted_->insert({name.c_str(), name.size()}, static_cast<u32>(keys.size()));
+      wanted.emplace_back(section_, std::string(name.c_str(), name.size()));
       keys.push_back({{name.c_str(), name.size()}});
     }
+    wanted_.emplace(wanted, section_);
+    messages_.resize(keys.size() + 1);
   }
 
   void add_record(Span payload, i64 row) {
@@ -76,10 +78,11 @@ class Survey {
       keys[number].last = value;  // of several entries with one key, the last counts
     };
     if (wanted_) {
-      found_.assign(keys.size(), {});
-      wanted_->locate(payload, section_, found_.data());
+      starts_.assign(messages_.size(), nullptr);
+      const Places places{starts_.data(), messages_.data()};
+      wanted_->locate(payload, places, layouts_);
       for (size_t number = 0; number < keys.size(); ++number) {
-        if (found_[number].bytes.begin) note(number, found_[number]);
+        if (starts_[number]) note(number, places[number]);
       }
     } else {
       for_each_entry(payload, section_, [&](Span name, Message value) {
@@ -133,8 +136,9 @@ class Survey {
       std::copy(run.begin, run.end, key.floats.room_for(run.size()));
       key.floats.advance(run.size());
     } else {
-      i64* const out = reinterpret_cast<i64*>(key.integers.room_for(run.size() * sizeof(i64)));
-      key.integers.advance(backend.decode_varints(run.begin, run.end, out, run.size()) * sizeof(i64));
+      u8* const out = key.integers.room_for(run.size() * sizeof(i64));
+      key.integers.advance(backend.decode_varints(run.begin, run.end, out, run.size(), Dtype::kI64) *
+                           sizeof(i64));
     }
   }
 
@@ -144,7 +148,9 @@ class Survey {
   std::unordered_map<std::string_view, size_t> numbers_;
   std::vector<size_t> in_record_;
   std::optional<KeyTable> wanted_;
-  std::vector<Message> found_;
+  Layouts layouts_;
+  std::vector<const u8*> starts_;
+  std::vector<Message> messages_;
 };
 
 nb::list survey(nb::handle buffer_array, nb::handle starts, nb::handle sizes, u32 section, u32 kept_kinds,

@@ -1,0 +1,139 @@
+// The short ways for a column of single values in their usual encoding, which is all that a table holds. Each
+// takes several records, and leaves anything else, errors included, to the decoder's general way.
+//
+// Keys are absent at random, and values differ in size, so neither takes a branch. Loads end where a value
+// ends, and start up to sixteen bytes earlier, which a record always has.
+#pragma once
+
+#include <array>
+
+#include "backend.h"
+#include "crc32c.h"
+#include "key_table.h"
+#include "numbers.h"
+
+namespace tfr {
+
+// One key's values in several records: see Places::starts.
+struct Features {
+  const u8* const* starts;
+  size_t stride, rows;
+
+  const u8* operator[](size_t row) const { return starts[row * stride]; }
+};
+
+struct Scalars {
+  const Column& column;
+  Features features;
+  const u8* if_absent;  // the default, or null
+  u8* out;              // of the first row
+};
+
+// The list's tag and length, then the run's, before a run of this size.
+constexpr u32 run_header(Kind kind, u64 size) {
+  return (make_tag(kind) | 2 << 8 | make_tag(1) << 16) + static_cast<u32>(size) * 0x01000100;
+}
+
+// Whether a feature is one run, of `min_size` to `max_size` bytes.
+TFR_SHARED bool read_run(const u8* feature, Kind kind, u64 min_size, u64 max_size, Span& run) {
+  const u64 size = feature[-1] - u64{4};
+  if (TFR_RARELY(size - min_size > max_size - min_size) ||
+      TFR_RARELY(load<u32>(feature) != run_header(kind, size)))
+    return false;
+  run = {feature + 4, feature + 4 + size};
+  return true;
+}
+constexpr u64 kMaxShortRun = 0x7f - 4;
+
+// A feature that passes every check, and is read in place of an absent one.
+template <Kind kind, u8 size>
+struct Dummy {
+  static constexpr u8 kBytes[24] = {
+      0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4 + size, make_tag(kind), 2 + size, make_tag(1), size};
+  static constexpr const u8* kFeature = kBytes + 12;
+};
+
+// Returns a bit for each row that it has left. read(feature, value) returns false to leave one.
+template <class Value, class Read>
+TFR_SHARED u32 read_scalars(const Scalars& scalars, const u8* dummy, Read read) {
+  const Features features = scalars.features;
+  const u64 row_size = scalars.column.row_size;
+  u8* const out = scalars.out;
+  u32 left = 0;
+  Value value;
+  if (!scalars.if_absent) {
+    for (size_t row = 0; row < features.rows; ++row) {
+      const u8* const feature = features[row];
+      if (TFR_RARELY(!feature) || TFR_RARELY(!read(feature, value))) {
+        left |= 1u << row;
+      } else {
+        store(out + row * row_size, value);
+      }
+    }
+    return left;
+  }
+  const Value if_absent = load<Value>(scalars.if_absent);
+  for (size_t row = 0; row < features.rows; ++row) {
+    const u8* const feature = features[row];
+    if (read(select(feature != nullptr, feature, dummy), value)) {
+      store(out + row * row_size, select(feature != nullptr, value, if_absent));
+    } else {
+      left |= 1u << row;
+    }
+  }
+  return left;
+}
+
+inline u32 read_floats(const Scalars& scalars) {
+  return read_scalars<u32>(scalars, Dummy<kFloatList, 4>::kFeature, [](const u8* feature, u32& bits) {
+    Span run;
+    return read_run(feature, kFloatList, 4, 4, run) && (bits = load<u32>(run.begin), true);
+  });
+}
+
+constexpr u64 kTopBits = 0x8080808080808080;
+
+// `join` packs the low seven bits of each byte together.
+template <class Join>
+TFR_SHARED u32 read_integers(const Scalars& scalars, Join join) {
+  const Limits limits = limits_of(scalars.column.dtype);
+  return with_unsigned(item_size(scalars.column.dtype), [&](auto type) {
+    using Value = decltype(type);
+    return read_scalars<Value>(scalars, Dummy<kInt64List, 1>::kFeature, [&](const u8* feature, Value& value) {
+      Span run;
+      u64 wide;
+      if (TFR_RARELY(!read_run(feature, kInt64List, 1, 8, run))) {
+        const bool sound =
+            read_run(feature, kInt64List, 9, kMaxVarintSize, run) && read_varint(run.begin, run.end, wide);
+        return sound && run.begin == run.end && (value = static_cast<Value>(wide), limits.hold(wide));
+      }
+      const u64 groups = (load<u64>(run.end - 8) ^ kTopBits >> 8) >> (-8 * run.size() & 63);
+      if (TFR_RARELY(groups & kTopBits)) return false;  // only the last byte may lack its top bit
+      value = static_cast<Value>(wide = join(groups));
+      return sizeof value == 8 || !TFR_RARELY(wide > static_cast<u64>(limits.max));
+    });
+  });
+}
+
+// Zeros in front of a string leave a CRC register at zero, so every short string takes two words. The
+// register's true start is then added, as it stands after that many bytes.
+template <class Instruction>
+TFR_SHARED u32 read_hashes(const Scalars& scalars) {
+  static constexpr auto kStarts = [] {
+    std::array<u32, sizeof(Tail) + 1> starts{};
+    for (size_t size = 0; size < starts.size(); ++size)
+      starts[size] = ~crc_multiply(~0u, crc_advance_factor(size));
+    return starts;
+  }();
+  const u64 buckets = scalars.column.parameter;
+  return read_scalars<i64>(scalars, Dummy<kBytesList, 0>::kFeature, [&](const u8* feature, i64& bucket) {
+    Span run;
+    if (!read_run(feature, kBytesList, 0, kMaxShortRun, run)) return false;
+    if (run.size() > sizeof(Tail)) return bucket = bucket_of(crc32c(run.begin, run.size()), buckets), true;
+    const Tail tail(run.end, run.size());
+    const u64 crc = Instruction::word(Instruction::word(0, tail.first), tail.second);
+    return bucket = bucket_of(static_cast<u32>(crc) ^ kStarts[run.size()], buckets), true;
+  });
+}
+
+}  // namespace tfr
