@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, pairwise, starmap
@@ -62,8 +63,11 @@ class IndirectFiles:
         """With `max_waste`, no more than that share of the wanted bytes is fetched besides them."""
         self._table, self._max_waste = table, max_waste
         self._threads = REMOTE_REQUESTS if table.remote else threads
+        # With larger batches, the threads keep enough requests under way themselves.
+        self._max_leading = max(REMOTE_SPAN // 2, 2 * REMOTE_SPAN // threads)
         self._plain: OpenFiles[File] = OpenFiles()
         self._compressed: OpenFiles[CompressedFile] = OpenFiles(MAX_COMPRESSED_FILES)
+        self._opening: dict[int, threading.Lock] = {}
 
     def close(self) -> None:
         self._plain.clear()
@@ -74,9 +78,11 @@ class IndirectFiles:
         bounds = [*np.flatnonzero(np.diff(files, prepend=-1)).tolist(), len(files)]
         runs = [(int(files[begin]), slice(begin, end)) for begin, end in pairwise(bounds)]
         group_size = max(self._threads, descriptor_budget() // 4)
-        # A batch in stored order is one stretch of records, which may go on at the start of the next file.
+        # A batch in stored order is one stretch of records, which may go on at the start of the next files.
         jumps = offsets[1:][offsets[1:] != offsets[:-1] + records.sizes[:-1]]
-        is_stretch = len(files) > 1 and len(runs) <= 2 and not jumps.any()
+        is_stretch = len(files) > 1 and files[-1] - files[0] < len(runs) and not jumps.any()
+        is_stretch &= self._max_waste is None
+        size = int(records.sizes.sum())
 
         def plan(run: tuple[int, slice]) -> list[Work]:
             number, rows = run
@@ -85,8 +91,10 @@ class IndirectFiles:
             )
             if self._table.entries["codec"][number]:
                 return self._open_compressed(number).plan(wanted)
-            file = self._open_plain(number)
-            read = file.read_batch if is_stretch and self._max_waste is None else file.read_into
+            file = self._open_plain(number, is_loop=is_stretch and size > REMOTE_GAP)
+            read = (
+                partial(file.read_batch, may_lead=size <= self._max_leading) if is_stretch else file.read_into
+            )
             return [partial(_fetch, read, wanted, each) for each in _requests(wanted, self._max_waste)]
 
         for first in range(0, len(runs), group_size):
@@ -98,10 +106,12 @@ class IndirectFiles:
             for _ in in_order(lambda task: task(), tasks, min(self._threads, len(tasks))):
                 pass
 
-    def _open_plain(self, number: int) -> File:
-        file = self._plain.get(number)
-        if file is None:
-            self._plain.put(number, file := self._open_checked(number))
+    def _open_plain(self, number: int, is_loop: bool) -> File:
+        if (file := self._plain.get(number)) is None:
+            with self._opening.setdefault(number, threading.Lock()):  # or each thread would take samples
+                if (file := self._plain.get(number)) is None:
+                    self._plain.put(number, file := self._open_checked(number, is_loop))
+            self._opening.pop(number, None)
         return file
 
     def _open_compressed(self, number: int) -> CompressedFile:
@@ -113,8 +123,10 @@ class IndirectFiles:
         self._compressed.put(number, opened)
         return opened
 
-    def _open_checked(self, number: int) -> File:
+    def _open_checked(self, number: int, is_loop: bool = False) -> File:
         file = self._table.file(number).open()
+        if is_loop and not self._table.stamps[number]:
+            file.expect_batches()
         self._table.check(number, file)
         return file
 

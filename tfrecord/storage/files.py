@@ -41,9 +41,12 @@ class File(ABC):
         target[: len(data)] = data
         return len(data)
 
-    def read_batch(self, offset: int, target: memoryview) -> int:
-        """A `read_into` of records that lie side by side, which the next batch may well follow."""
+    def read_batch(self, offset: int, target: memoryview, may_lead: bool) -> int:
+        """A `read_into` of records in stored order. With `may_lead`, what follows may be fetched ahead."""
         return self.read_into(offset, target)
+
+    def expect_batches(self) -> None:  # noqa: B027
+        """Says that the file will be sampled, and then gone through with `read_batch`."""
 
     def read_forward(self) -> Read:
         """A `read` for one caller that mostly goes forward in small steps."""

@@ -46,6 +46,17 @@ def test_each_file_after_the_first_takes_one_look_and_one_read(place, ds):
     assert (len(place.server.seen) <= 5, fetched(place)) == (True, len(framed(RECORDS)))
 
 
+def test_a_batch_of_several_small_files_checks_them_in_the_requests_for_their_data(place, ds):
+    assert ds.read(range(50, 400)) == RECORDS[50:]
+    assert (len(place.server.ranges()), fetched(place)) == (4, len(framed(RECORDS)))
+
+
+def test_threads_that_meet_a_new_file_together_take_its_samples_once(place, ds):
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda n: ds.read([n, n + 2]), range(4)))[3] == [RECORDS[3], RECORDS[5]]
+    assert len(place.server.ranges()) == 4 + 4
+
+
 def test_other_orders_fetch_nothing_ahead(place, ds):
     ds.read([0, 100, 200, 300])
     place.server.reset()
@@ -93,7 +104,7 @@ def test_any_reads_give_the_file_s_bytes(place, monkeypatch):
 
     def read_batch(name, offset, size):
         target = bytearray(size)
-        return target[: files[name].read_batch(offset, memoryview(target))]
+        return target[: files[name].read_batch(offset, memoryview(target), may_lead=size < 2500)]
 
     with ThreadPoolExecutor(4) as threads:
         got = list(threads.map(read_batch, *zip(*reads, strict=True)))

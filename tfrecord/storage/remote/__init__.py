@@ -17,7 +17,7 @@ from tfrecord.storage.files import File, Read
 from tfrecord.storage.listing import Entries
 from tfrecord.storage.output import LocalOutput, Output
 from tfrecord.storage.remote import failures
-from tfrecord.storage.remote.ahead import BLOCK_SIZE, BUFFERS, Lookahead
+from tfrecord.storage.remote.ahead import BUFFERS, Lookahead
 from tfrecord.storage.remote.client import Client, FileClient, Stat
 from tfrecord.storage.remote.connection import Connection
 from tfrecord.storage.remote.copies import LAYERS, Copies
@@ -197,10 +197,12 @@ class RemoteFile(File):
         samples = self._lookahead.get(Lookahead).sample(self, offsets, size)
         return samples or list(in_order(lambda offset: self.read(offset, size), offsets, len(offsets)))
 
-    def read_batch(self, offset: int, target: memoryview) -> int:
-        if len(target) > BLOCK_SIZE // 2:  # the loader's threads keep enough of such requests under way
-            return self.read_into(offset, target)
-        return self._lookahead.get(Lookahead).read_into(self, offset, target[: max(0, self.size - offset)])
+    def read_batch(self, offset: int, target: memoryview, may_lead: bool) -> int:
+        target = target[: max(0, self.size - offset)]
+        return self._lookahead.get(Lookahead).read_into(self, offset, target, may_lead)
+
+    def expect_batches(self) -> None:
+        self._lookahead.get(Lookahead).expect(self)
 
     def read_forward(self) -> Read:
         return ReadAhead(self, MIB).read

@@ -17,7 +17,7 @@ from tfrecord.storage.streams import MIB
 
 BLOCK_SIZE = 4 * MIB
 MAX_AHEAD = 16 * MIB
-MAX_BLOCKS = 12  # enough for two loops
+MAX_HELD = 48 * MIB  # enough for two loops
 MAX_ENDS = 64  # of recent reads, since threads bring them a little out of order
 
 BUFFERS = BufferPool(2)
@@ -55,18 +55,18 @@ class Lookahead:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._blocks: deque[_Block] = deque(maxlen=MAX_BLOCKS)
+        self._blocks: deque[_Block] = deque()
         self._ends: deque[tuple[str, int]] = deque(maxlen=MAX_ENDS)
         self._streak = 0  # bytes read in order
         self._finished: str | None = None  # a file that is fetched to its end, so that another comes next
 
-    def read_into(self, file: File, offset: int, target: memoryview) -> int:
+    def read_into(self, file: File, offset: int, target: memoryview, may_lead: bool) -> int:
         span = range(offset, offset + len(target))
         with self._lock:
             for block, part in self._find_parts(file, span):
                 if block.has_failed() or not block.find_gap(part):
                     self._blocks.remove(block)
-            follows = (
+            follows = may_lead and (
                 self._find_parts(file, span)
                 or (file.path, span.start) in self._ends
                 or (span.start == 0 and self._take_turn(file))
@@ -84,11 +84,18 @@ class Lookahead:
                 block.mark_read(part)
                 if not block.unread:
                     self._blocks.remove(block)
-        if sum(len(part) for _, part in parts) < len(span):
-            return file.read_into(offset, target)
+        edges = [offset, *(edge for _, part in parts for edge in (part.start, part.stop)), span.stop]
+        for begin, end in zip(edges[::2], edges[1::2], strict=True):
+            file.read_into(begin, target[begin - offset : end - offset])  # what lies in no block
         for block, part in parts:
             target[part.start - offset : part.stop - offset] = block.wait_for(part)
         return len(target)
+
+    def expect(self, file: File) -> None:
+        """The loop is about to go through this file."""
+        if file.size <= BLOCK_SIZE:
+            with self._lock:
+                self._fetch(file, range(file.size))
 
     def sample(self, file: File, offsets: Sequence[int], size: int) -> list[bytes] | None:
         """A small file that the loop reads next is compared with its index in the request for its data."""
@@ -129,3 +136,5 @@ class Lookahead:
                 self._blocks.append(_Block(file, range(at, min(at + BLOCK_SIZE, present.start))))
                 at = self._blocks[-1].span.stop
             at = max(at, present.stop)
+        while sum(len(block.span) for block in self._blocks) > MAX_HELD:
+            self._blocks.popleft()
