@@ -13,7 +13,7 @@ from tfrecord.base.urls import add_suffix, join
 from tfrecord.errors import DamageError
 from tfrecord.index import LENGTHS_SUFFIX, SUFFIXES, files
 from tfrecord.index.discovery import discover_for_one_use, find_reusable
-from tfrecord.index.entry import FileIndex, index_file
+from tfrecord.index.entry import FileEntry, FileIndex, index_file
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.jobs import Job, OnProgress
@@ -78,7 +78,7 @@ def index_set(survey: Survey, settings: Settings, target: str, tell: Callable[[O
     return done + settings.save_lengths(target, lengths, known, storage)
 
 
-def _report(index: FileIndex) -> Report:
+def _report(index: FileEntry) -> Report:
     return report_damage(index.path, index.intact, index.codec, index.damage)
 
 
@@ -244,7 +244,7 @@ class Count(Job[Outcome]):
         found = discover_for_one_use(
             path, self.storage, ScanOptions(threads=threads, on_progress=on_progress)
         )
-        return Outcome(_report(found.source.file(0, path)))
+        return Outcome(_report(found.source.entry(0, path)))
 
 
 def _refuse_name_of_data(target: str, survey: Survey) -> None:

@@ -126,7 +126,23 @@ def binary_index(rng):
         points = SeekPoints() if codec == "none" else seek_points(rng, codec)
         crcs = memoryview(rng.randbytes(4 * (len(at) - 1))).cast("I") if rng.random() < 0.8 else None
         files.append(
-            FileIndex(name, 999, at[-1], codec, True, 1, 2, 3, 4, memoryview(at), damage, points, None, crcs)
+            FileIndex(
+                name,
+                len(at) - 1,
+                999,
+                at[-1],
+                codec,
+                True,
+                1,
+                2,
+                3,
+                4,
+                damage,
+                points,
+                memoryview(at),
+                None,
+                crcs,
+            )
         )
     return b"".join(binary.encode(files, "..", names))
 

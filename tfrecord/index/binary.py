@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import struct
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfrecord import _native
 from tfrecord.base.urls import as_path, is_web
 from tfrecord.errors import DamageKind
 from tfrecord.index.entry import FileIndex
+from tfrecord.index.pages import PAGE_SIZE, Pages, checksum_pages
 from tfrecord.index.table import CODECS, ENTRY, IndexTable, MalformedIndex, MarkedDamage, pack_entry
 from tfrecord.inflate.deflate import WINDOW_SIZE
 from tfrecord.inflate.seek import POINT, SeekPoints
@@ -33,31 +35,41 @@ SECTION = struct.Struct("<4sIQQ")  # tag, CRC, offset, size
 DAMAGE = struct.Struct("<QQQQII")  # file, record, offset, end, kind, message size; then the message
 FIRSTS = struct.Struct("<QQ")  # a file's first seek point and first window
 READ_ON_DEMAND = (b"CRCS", b"WNDW")  # these come last, since opening a data set needs neither
+PAGED = (b"OFFS", b"PNTS")  # the PAGE section lets these be read on demand too
+MIN_PAGED = 8 << 20  # of their bytes, for that section to be written
 
 
 def encode(files: Sequence[FileIndex], root: str, names: Sequence[str]) -> Iterator[Buffer]:
     """The index in pieces. `root` leads from the index's folder to the one that `names` are relative to."""
     entries, damage, slot = [], [], 0
     for number, file in enumerate(files):
-        entries.append(pack_entry(file, slot, file.records))
+        entries.append(pack_entry(file, slot))
         slot += len(file.boundaries)
         for each in file.damage:
             message = each.message.encode(errors="replace")
             fields = (number, each.record, each.offset, each.end, KINDS.index(each.kind), len(message))
             damage.append(DAMAGE.pack(*fields) + message)
+    points = [file.seek_points for file in files]
+    offsets, table = (
+        [file.boundaries.cast("B") for file in files],
+        _encode_points(points) if any(points) else b"",
+    )
     # Each section's pieces are gone through twice, and those of the windows do not fit in memory.
     sections: dict[bytes, Callable[[], Iterable[bytes | memoryview]]] = {
         b"ROOT": lambda: [os.fsencode(root)],
         b"NAME": lambda: [os.fsencode("\0".join(names))],
         b"FILE": lambda: [b"".join(entries)],
         b"DAMG": lambda: [b"".join(damage)],
-        b"OFFS": lambda: [file.boundaries.cast("B") for file in files],
     }
-    if any(points := [file.seek_points for file in files]):
-        sections[b"PNTS"] = lambda: [_encode_points(points)]
+    if 8 * slot + len(table) >= MIN_PAGED:
+        page_table = array("I", chain([PAGE_SIZE], checksum_pages([*offsets, table], PAGE_SIZE))).tobytes()
+        sections[b"PAGE"] = lambda: [page_table]
+    sections[b"OFFS"] = lambda: offsets
+    if table:
+        sections[b"PNTS"] = lambda: [table]
     if all(file.crcs is not None for file in files):
         sections[b"CRCS"] = lambda: [file.crcs.cast("B") for file in files if file.crcs]
-    if any(points):
+    if table:
         sections[b"WNDW"] = lambda: (each.windows[n] for each in points for n in range(len(each.windows)))
 
     directory, offset, paddings = b"", HEADER.size + len(sections) * SECTION.size, []
@@ -81,15 +93,15 @@ def _encode_points(files: Sequence[SeekPoints]) -> bytes:
     return b"".join([*map(FIRSTS.pack, points, windows), *(each.packed for each in files)])
 
 
-def size_needed_at_once(head: bytes, size: int) -> int:
+def size_needed_at_once(head: bytes, size: int, may_page: bool) -> int:
     """How much of an index of `size` bytes that begins with `head` must be read before it can be parsed."""
     count = HEADER.unpack_from(head)[4] if len(head) >= HEADER.size else 0
     directory = head[HEADER.size :][: count * SECTION.size]
     if len(directory) != count * SECTION.size:
         return size
-    listed = SECTION.iter_unpack(directory)
-    ends = [offset + length + -length % 8 for tag, _, offset, length in listed if tag not in READ_ON_DEMAND]
-    return min(size, max(ends, default=size))
+    ends = {tag: SectionPlace(*place).padded_end for tag, *place in SECTION.iter_unpack(directory)}
+    later = READ_ON_DEMAND + PAGED if may_page and b"PAGE" in ends else READ_ON_DEMAND
+    return min(size, max((end for tag, end in ends.items() if tag not in later), default=size))
 
 
 def parse(
@@ -105,23 +117,25 @@ def parse(
     if is_web(root or names[0]):  # the first release stored each URL with its signature
         folder, root = root and f"{root}/", str(as_path(root))
         names = [str(as_path(folder + name)).removeprefix(root and f"{root}/") for name in names]
-    entries, offsets = bytes(sections.get(b"FILE")), sections.get(b"OFFS", check=not mapped)
-    if len(entries) != len(names) * ENTRY.size or len(offsets) % 8:
+    pages = _open_pages(path, sections)
+    entries = bytes(sections.get(b"FILE"))
+    offsets = memoryview(b"") if pages else sections.get(b"OFFS", check=not mapped)
+    slot_count, odd_bytes = divmod(sections.places[b"OFFS"].size, 8)
+    if len(entries) != len(names) * ENTRY.size or odd_bytes:
         raise MalformedIndex("has tables that disagree")
-    slots = offsets.cast("Q")
-    _check_entries(entries, len(slots))
+    _check_entries(entries, slot_count)
 
-    damage = _parse_damage(sections.get(b"DAMG"), entries)
+    slots, damage = offsets.cast("Q"), _parse_damage(sections.get(b"DAMG"), entries)
     table = IndexTable(
-        path, entries, slots, slots[1:], slots, root, names, damage, checksum=sections.checksum
+        path, entries, slots, slots[1:], slots, root, names, damage, checksum=sections.checksum, pages=pages
     )
     if b"PNTS" in sections.places:
-        table.seek_points = _parse_seek_points(sections, len(names))
+        table.seek_points = _parse_seek_points(sections, len(names), pages)
     if b"CRCS" in sections.places:
-        if sections.places[b"CRCS"].size != 4 * (len(slots) - len(names)):
+        if sections.places[b"CRCS"].size != 4 * (slot_count - len(names)):
             raise MalformedIndex("has tables that disagree")
         table.read_crcs = cache(sections.read_crcs) if sections.holds(b"CRCS") else sections.read_crcs
-    for tag in READ_ON_DEMAND:
+    for tag in (b"PAGE", *READ_ON_DEMAND):
         if not mapped and sections.holds(tag):
             sections.get(tag)
     return table
@@ -197,6 +211,23 @@ class Sections:
         return padded[: place.size].cast("I") if is_sound(padded) else None
 
 
+def _open_pages(path: str, sections: Sections) -> Pages | None:
+    """None unless the offsets are yet to be read."""
+    places = [sections.places[tag] for tag in PAGED if tag in sections.places]
+    if not {b"PAGE", b"OFFS"} <= sections.places.keys() or sections.holds(b"OFFS"):
+        return None
+    section, span = sections.get(b"PAGE"), range(places[0].offset, places[-1].padded_end)
+    page_size = int.from_bytes(section[:4], "little")
+    if not (
+        page_size % 8 == 0 < page_size
+        and span.stop <= sections.size
+        and len(span) == sum(place.size for place in places)
+        and len(section) == 4 + 4 * len(span[::page_size])
+    ):
+        raise MalformedIndex("has an impossible table of pages")
+    return Pages(path, sections.read, span, page_size, section[4:].cast("I"))
+
+
 def _check_entries(entries: bytes, slot_count: int) -> None:
     expected_slot = 0
     for slot, records, stored_size, data_size, _, _, _, _, codec, _ in ENTRY.iter_unpack(entries):
@@ -244,23 +275,28 @@ class StoredWindows:
         return self.read(self.offset + number * WINDOW_SIZE, WINDOW_SIZE).ljust(WINDOW_SIZE, b"\0")
 
 
-def _parse_seek_points(sections: Sections, files: int) -> Callable[[int], SeekPoints]:
-    section, windows = sections.get(b"PNTS"), sections.places.get(b"WNDW", SectionPlace(0, 0, 0))
-    table_size = (files + 1) * FIRSTS.size
-    points = section[table_size:]
+def _parse_seek_points(sections: Sections, files: int, pages: Pages | None) -> Callable[[int], SeekPoints]:
+    section = memoryview(b"") if pages else sections.get(b"PNTS")
+
+    def read(offset: int, size: int) -> bytes:
+        start = sections.places[b"OFFS"].size
+        return bytes(pages.read(start + offset, size) if pages else section[offset : offset + size])
+
+    windows, table_size = sections.places.get(b"WNDW", SectionPlace(0, 0, 0)), (files + 1) * FIRSTS.size
+    points, odd_bytes = divmod(sections.places[b"PNTS"].size - table_size, POINT.size)
     if not (
-        len(section) >= table_size
-        and len(points) % POINT.size == windows.size % WINDOW_SIZE == 0
+        points >= 0
+        and odd_bytes == windows.size % WINDOW_SIZE == 0
         and windows.offset + windows.size <= sections.size
-        and (firsts := list(FIRSTS.iter_unpack(section[:table_size])))[0] == (0, 0)
-        and firsts[-1] == (len(points) // POINT.size, windows.size // WINDOW_SIZE)
+        and (firsts := list(FIRSTS.iter_unpack(table := read(0, table_size))))[0] == (0, 0)
+        and firsts[-1] == (points, windows.size // WINDOW_SIZE)
         and all(a[0] <= b[0] and a[1] <= b[1] for a, b in pairwise(firsts))
     ):
         raise MalformedIndex("has an impossible table of seek points")
 
     def of_file(number: int) -> SeekPoints:
-        point, window, next_point, next_window = struct.unpack_from("<4Q", section, number * FIRSTS.size)
+        point, window, next_point, next_window = struct.unpack_from("<4Q", table, number * FIRSTS.size)
         stored = StoredWindows(sections.read, windows.offset + window * WINDOW_SIZE, next_window - window)
-        return SeekPoints(bytes(points[point * POINT.size : next_point * POINT.size]), stored)
+        return SeekPoints(read(table_size + point * POINT.size, (next_point - point) * POINT.size), stored)
 
     return of_file

@@ -150,7 +150,7 @@ def _load_beside(data: str, storage: Storage, use: files.Use) -> tuple[IndexTabl
     if index is None or len(index.names) != 1:
         return None
     with storage.open(data) as file:
-        return (index, file.stamp) if index.file(0, data).is_current(file) else None
+        return (index, file.stamp) if index.entry(0, data).is_current(file) else None
 
 
 def _load_cached(paths: list[str], storage: Storage, with_crcs: bool = False) -> tuple[IndexTable, list[int]]:
@@ -164,7 +164,7 @@ def _load_cached(paths: list[str], storage: Storage, with_crcs: bool = False) ->
         index = _load_if_sound(path, storage, use="alone")
         if not index or len(index.names) != len(paths) or (with_crcs and index.read_crcs() is None):
             return None, [0] * len(paths)
-        cached = {data: index.file(number, data) for number, data in enumerate(paths)}
+        cached = {data: index.entry(number, data) for number, data in enumerate(paths)}
 
         def stamp_if_current(data: str, _: int) -> int:
             with storage.open(data) as file:

@@ -22,8 +22,11 @@ SAMPLE_SIZE = 4096
 
 
 @dataclass(frozen=True)
-class FileIndex:
+class FileEntry:
+    """What an index says of a file, but for each record's place and CRC, which may cost a read."""
+
     path: str
+    records: int
     stored_size: int
     data_size: int
     codec: Codec
@@ -32,31 +35,8 @@ class FileIndex:
     signature: int
     damage_crc: int
     stamp: int  # 0 outside the cache, since copying a file must not outdate its index
-    boundaries: memoryview  # uint64: each record's offset, then data_size
     damage: Sequence[Damage]
-    seek_points: SeekPoints = NO_POINTS
-    first_failed_member: int | None = field(default=None, compare=False)  # known to a scan, and not stored
-    crcs: memoryview | None = None  # uint32: the data CRC that each record stores; an older index has none
-
-    def __getstate__(self) -> dict[str, Any]:
-        crcs = None if self.crcs is None else self.crcs.tobytes()
-        return {**vars(self), "boundaries": self.boundaries.tobytes(), "crcs": crcs}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        crcs = None if state.get("crcs") is None else memoryview(state["crcs"]).cast("I")
-        vars(self).update(state, boundaries=memoryview(state["boundaries"]).cast("Q"), crcs=crcs)
-
-    @property
-    def records(self) -> int:
-        return len(self.boundaries) - 1
-
-    @property
-    def offsets(self) -> memoryview:
-        return self.boundaries[:-1]
-
-    @property
-    def ends(self) -> memoryview:
-        return self.boundaries[1:]
+    seek_points: SeekPoints
 
     @property
     def intact(self) -> int:
@@ -70,12 +50,6 @@ class FileIndex:
                 yield range(first, damage.record)
                 first = damage.record + 1
         yield range(first, self.records)
-
-    def intact_entries(self) -> Iterator[tuple[int, int]]:
-        """The offset and the size of each record that is not marked as damaged."""
-        for run in self.intact_runs():
-            offsets, ends = self.offsets[run.start : run.stop], self.ends[run.start : run.stop]
-            yield from zip(offsets, map(operator.sub, ends, offsets), strict=True)
 
     @property
     def lacks_seek_points(self) -> bool:
@@ -106,6 +80,38 @@ class FileIndex:
         )
 
 
+@dataclass(frozen=True)
+class FileIndex(FileEntry):
+    boundaries: memoryview  # uint64: each record's offset, then data_size
+    first_failed_member: int | None = field(default=None, compare=False)  # known to a scan, and not stored
+    crcs: memoryview | None = None  # uint32: the data CRC that each record stores; an older index has none
+
+    def __getstate__(self) -> dict[str, Any]:
+        crcs = None if self.crcs is None else self.crcs.tobytes()
+        return {**vars(self), "boundaries": self.boundaries.tobytes(), "crcs": crcs}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        crcs = None if state.get("crcs") is None else memoryview(state["crcs"]).cast("I")
+        boundaries = memoryview(state["boundaries"]).cast("Q")
+        vars(self).update(
+            {"seek_points": NO_POINTS} | state, records=len(boundaries) - 1, boundaries=boundaries, crcs=crcs
+        )
+
+    @property
+    def offsets(self) -> memoryview:
+        return self.boundaries[:-1]
+
+    @property
+    def ends(self) -> memoryview:
+        return self.boundaries[1:]
+
+    def intact_entries(self) -> Iterator[tuple[int, int]]:
+        """The offset and the size of each record that is not marked as damaged."""
+        for run in self.intact_runs():
+            offsets, ends = self.offsets[run.start : run.stop], self.ends[run.start : run.stop]
+            yield from zip(offsets, map(operator.sub, ends, offsets), strict=True)
+
+
 def index_file(file: File, options: ScanOptions) -> FileIndex:
     scan = scan_file(file, options)
     if scan.codec == "none" and scan.intact and not (options.verify or scan.damage_count):
@@ -126,6 +132,7 @@ def _read_twice(file: File, measure: Callable[[], int], first: int | None = None
 def index_of_scan(file: File, scan: Scan, verified: bool) -> FileIndex:
     return FileIndex(
         path=file.path,
+        records=len(scan.boundaries) - 1,
         stored_size=file.size,
         data_size=scan.data_size,
         codec=scan.codec,

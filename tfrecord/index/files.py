@@ -35,7 +35,7 @@ def load(path: str, storage: Storage, data: str | None = None, use: Use = "check
 
     def table_or_problem() -> IndexTable | str:
         try:
-            return _load(path, storage, use)
+            return _load(path, storage, use, may_page=use == "alone" and is_url(data or path))
         except MalformedIndex as problem:
             return str(problem)
 
@@ -45,7 +45,9 @@ def load(path: str, storage: Storage, data: str | None = None, use: Use = "check
     return loaded
 
 
-def _load(path: str, storage: Storage, use: Use) -> IndexTable:
+def _load(path: str, storage: Storage, use: Use, may_page: bool) -> IndexTable:
+    """Beside local data, a request for a page would take far longer than the read that needs it."""
+
     def read_anew(offset: int, size: int) -> bytes:
         with storage.open(path) as reopened:
             return reopened.read(offset, size)
@@ -61,7 +63,7 @@ def _load(path: str, storage: Storage, use: Use) -> IndexTable:
             table = binary.parse(path, mapped.content, (file.read, file.size), mapped=True)
             table.mapped = mapped
             return table
-        image = file.read(0, binary.size_needed_at_once(head, file.size))
+        image = file.read(0, binary.size_needed_at_once(head, file.size, may_page))
         return binary.parse(path, image, (file.read if use == "alone" else read_anew, file.size))
     with file:
         if holds_records(file):

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 
 from tfrecord.errors import Damage, DamageError, DamageKind
 from tfrecord.index.diagnosis import BAD_SEEK_POINTS, Rescan, compare, diagnose_entry, mismatch
-from tfrecord.index.entry import NO_POINTS, FileIndex, index_file
+from tfrecord.index.entry import NO_POINTS, FileEntry, FileIndex, index_file
 from tfrecord.inflate.deflate import Codec
 from tfrecord.inflate.seek import SeekPoints
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.storage import Storage, is_url
 
 if TYPE_CHECKING:
+    from tfrecord.index.pages import Pages
     from tfrecord.storage.files import File, FileMap
 
 CODECS: tuple[Codec, ...] = ("none", "gzip", "zlib")
@@ -44,11 +45,11 @@ class MalformedIndex(Exception):
     """Says what is wrong, as the rest of a sentence that starts with the index's name."""
 
 
-def pack_entry(file: FileIndex, first_slot: int, records: int) -> bytes:
+def pack_entry(file: FileEntry, first_slot: int) -> bytes:
     sizes = file.stored_size, file.data_size
     checksums = file.signature, file.stamp, file.fingerprint, file.damage_crc
     flags = VERIFIED if file.verified else 0
-    return ENTRY.pack(first_slot, records, *sizes, *checksums, CODECS.index(file.codec), flags)
+    return ENTRY.pack(first_slot, file.records, *sizes, *checksums, CODECS.index(file.codec), flags)
 
 
 @dataclass(eq=False)
@@ -66,10 +67,11 @@ class IndexTable:
     root: str = ""
     names: Sequence[str] = ()
     damage: Mapping[int, list[MarkedDamage]] = field(default_factory=dict)
-    seek_points: Callable[[int], SeekPoints] = lambda number: NO_POINTS
+    seek_points: Callable[[int], SeekPoints] | None = None
     read_crcs: Callable[[], memoryview | None] = lambda: None  # of every record; an older index has none
     checksum: int = 0  # of all that the index holds
     mapped: FileMap | None = None
+    pages: Pages | None = None  # these hold the slots, in place of `begins`, `ends` and `slots`
 
     @property
     def subset(self) -> memoryview | bytes:
@@ -83,14 +85,14 @@ class IndexTable:
             raise DamageError(self._describe_unlisted(paths[numbers.index(None)]))
         return [number for number in numbers if number is not None]
 
-    def file(self, number: int, path: str) -> FileIndex:
-        """Without the payloads' CRCs, which may cost a read."""
+    def entry(self, number: int, path: str) -> FileEntry:
         self.check_unchanged(path)
-        slot, records, stored_size, data_size, signature, stamp, fingerprint, damage_crc, codec, flags = (
+        _, records, stored_size, data_size, signature, stamp, fingerprint, damage_crc, codec, flags = (
             ENTRY.unpack_from(self.entries, number * ENTRY.size)
         )
-        return FileIndex(
+        return FileEntry(
             path=path,
+            records=records,
             stored_size=stored_size,
             data_size=data_size,
             codec=CODECS[codec],
@@ -99,10 +101,13 @@ class IndexTable:
             signature=signature,
             damage_crc=damage_crc,
             stamp=stamp,
-            boundaries=self.slots[slot : slot + records + 1],
             damage=[Damage(path, *fields) for fields in self.damage.get(number, ())],
-            seek_points=self.seek_points(number),
+            seek_points=self.seek_points(number) if self.seek_points else NO_POINTS,
         )
+
+    def file(self, number: int, path: str) -> FileIndex:
+        """Without the payloads' CRCs, which may cost a read."""
+        return FileIndex(**vars(self.entry(number, path)), boundaries=self._read_boundaries(number))
 
     def files_with_crcs(self, numbers: Sequence[int], paths: Sequence[str]) -> list[FileIndex]:
         files = list(map(self.file, numbers, paths))
@@ -134,7 +139,7 @@ class IndexTable:
         return [name for number, name in enumerate(self.names) if number not in matched]
 
     def offsets_of(self, number: int) -> memoryview:
-        return self.begins[self._slots_of(number)]
+        return self._read_boundaries(number)[:-1]
 
     def records_between(self, number: int, begin: int, end: int) -> Sequence[int]:
         """The numbers, in rising order, of a file's records that start in this range of offsets."""
@@ -146,10 +151,13 @@ class IndexTable:
 
         Samples decide, unless the file was touched while in use. Then each record's CRC is compared.
         """
+        is_current = self.entry(number, file.path).is_current(file)
+        if is_current and not was_touched:
+            return
         indexed = (
             self.files_with_crcs([number], [file.path])[0] if was_touched else self.file(number, file.path)
         )
-        if not indexed.is_current(file):
+        if not is_current:
             actual = rescan(file) if file.size == indexed.stored_size else index_file(file, ScanOptions())
         elif (
             indexed.crcs is None
@@ -181,6 +189,12 @@ class IndexTable:
         """Raises if the index is mapped and has been overwritten. The error names the data file `data`."""
         if self.mapped and not self.mapped.is_intact():
             raise DamageError(mismatch(data, self.path, "was overwritten while it was in use"))
+
+    def _read_boundaries(self, number: int) -> memoryview:
+        slots = self._slots_of(number)
+        if self.pages:
+            return self.pages.read(8 * slots.start, 8 * (slots.stop + 1 - slots.start)).cast("Q")
+        return self.slots[slots.start : slots.stop + 1]
 
     def _slots_of(self, number: int) -> slice:
         slot, records, *_ = ENTRY.unpack_from(self.entries, number * ENTRY.size)

@@ -14,7 +14,7 @@ from tfrecord.base.text import decode_text
 from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE, is_header_for
 from tfrecord.index.diagnosis import Rescan, diagnose_entry, mismatch
-from tfrecord.index.entry import FileIndex, fingerprint
+from tfrecord.index.entry import NO_POINTS, FileEntry, FileIndex, fingerprint
 from tfrecord.index.table import IndexTable, MalformedIndex, pack_entry
 from tfrecord.inflate.deflate import Codec
 from tfrecord.scan.codec import detect_codec
@@ -113,11 +113,13 @@ class TextTable(IndexTable):
             self.check_complete(file, rescan)
             footers = b"".join(file.read(self.ends[record] - 4, 4) for record in reversed(first_and_last))
             checksums = fingerprint(file), int.from_bytes(footers, "little")
-            data = FileIndex(
-                file.path, file.size, file.size, "none", False, *checksums, 0, 0, _NO_RECORDS, ()
-            )
-        self.entries = pack_entry(data, 0, len(self.begins))
+            sizes = len(self.begins), file.size, file.size
+            entry = FileEntry(file.path, *sizes, "none", False, *checksums, 0, 0, (), NO_POINTS)
+        self.entries = pack_entry(entry, 0)
         return [0]
+
+    def offsets_of(self, number: int) -> memoryview:
+        return self.begins
 
     def check_complete(self, file: File, rescan: Rescan) -> None:
         """Raises if the index would hide intact records at the file's end."""
@@ -125,7 +127,7 @@ class TextTable(IndexTable):
             raise DamageError(damage)
 
     def check_file(self, number: int, file: File, rescan: Rescan, was_touched: bool) -> None:
-        attached = self.file(number, file.path)
+        attached = self.entry(number, file.path)
         if not attached.is_current(file) and (file.size != attached.stored_size or not rescan(file).damage):
             problem = f"the data file has changed since it was opened with {self.path}"
             message = f"{problem}. Index it and open it again"

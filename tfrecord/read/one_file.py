@@ -16,7 +16,7 @@ class OneFile:
 
     def __init__(self, path: str, storage: Storage, options: ScanOptions) -> None:
         table = RecordTable([path], [discover_for_one_use(path, storage, options)])
-        self.index = table.file(0).indexed()
+        self.index = table.parts[0].source.file(0, path)
         self._marked = {each.record: each for each in self.index.damage if each.end > each.offset}
         self._reader = Whole(FileSet.of_payloads(table, storage)).reader()
 

@@ -25,7 +25,7 @@ from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import HEADER_SIZE, is_header_for
 from tfrecord.index.diagnosis import BAD_SEEK_POINTS, INDEX_AT_FAULT, Rescans, compare, mismatch, unmoved_part
 from tfrecord.index.discovery import IndexedFiles, discover, find_crcs
-from tfrecord.index.entry import FileIndex
+from tfrecord.index.entry import FileEntry
 from tfrecord.index.table import CODECS, ENTRY_FIELDS, IndexTable
 from tfrecord.inflate.content import content_of
 from tfrecord.inflate.deflate import Codec
@@ -73,8 +73,8 @@ class DataFile(NamedTuple):
     def open(self) -> File:
         return self.storage.open(self.path)
 
-    def indexed(self) -> FileIndex:
-        return self.source.file(self.number, self.path)
+    def indexed(self) -> FileEntry:
+        return self.source.entry(self.number, self.path)
 
 
 class Reachable(NamedTuple):
@@ -102,13 +102,18 @@ class RecordTable:
 
         self.first_ids = offsets_of(self.entries["records"])
         self.data_sizes: Integers = self.entries["data_size"].copy()
-        self._native = _native.IdTable(
-            self.first_ids,
-            self.data_sizes,
-            [(part.source.begins, part.source.ends) for part in parts],
-            self._part_of,
-            self.entries["first_slot"].copy(),
-            bool(self._mapped),
+        is_paged = any(part.source.pages for part in parts)
+        self._native = (
+            None
+            if is_paged
+            else _native.IdTable(
+                self.first_ids,
+                self.data_sizes,
+                [(part.source.begins, part.source.ends) for part in parts],
+                self._part_of,
+                self.entries["first_slot"].copy(),
+                bool(self._mapped),
+            )
         )
         self.compressed = bool(self.entries["codec"].any())
         is_remote = np.fromiter(map(is_url, paths), bool)
@@ -159,6 +164,12 @@ class RecordTable:
         subsets = reduce(lambda crc, part: _native.crc32c(part.source.subset, crc), self.parts, 0)
         return hashlib.blake2b(columns.tobytes() + struct.pack("<I", subsets), digest_size=8).hexdigest()
 
+    @property
+    def lacks_seek_points(self) -> bool:
+        """The first release wrote none."""
+        needs_them = (self.entries["codec"] != 0) & (self.data_sizes > 0)
+        return any(needs_them[part.positions].any() for part in self.parts if not part.source.seek_points)
+
     def _join_direct_paths(self) -> bytes:
         """The full path of each local plain file, and nothing for any other, each followed by a zero byte."""
         paths, is_direct = [""] * len(self.paths), self.is_direct.tolist()
@@ -180,12 +191,28 @@ class RecordTable:
 
     def locate(self, addresses: Integers) -> Places:
         places, status = np.empty((4, len(addresses)), np.int64), np.empty(len(addresses), np.uint32)
-        total = self._native.locate(np.ascontiguousarray(addresses, np.int64), places, status)
+        locate = self._native.locate if self._native else self._locate_in_pages
+        total = locate(np.ascontiguousarray(addresses, np.int64), places, status)
         for part in self._mapped:
             part.source.check_unchanged(self.paths[part.positions[0]])
         if total < 0:
             raise OSError(errno.EIO, os.strerror(errno.EIO), self._mapped[0].source.path)
         return Places(places[0], places[1], places[2], places[3], total, status)
+
+    def _locate_in_pages(self, addresses: Integers, places: Integers, status: NDArray[np.uint32]) -> int:
+        """Fetches the entries, and has them checked and laid out as a table with one record for each file."""
+        files, rows = self.files_of(addresses), np.arange(len(addresses) + 1)
+        slots = self.entries["first_slot"][files] + addresses - self.first_ids[files]
+        entries = np.empty((2, len(addresses)), np.int64)
+        for number, some in _group(self._part_of[files]):
+            source = self.parts[number].source
+            source.check_unchanged(self.paths[files[some[0]]])
+            entries[:, some] = _read_entries(source, slots[some])
+        tables = [(entries[0].data, entries[1].data)]
+        table = _native.IdTable(rows, self.data_sizes[files], tables, np.zeros_like(files), rows[:-1], False)
+        total = table.locate(rows[:-1], places, status)
+        places[0] = files
+        return total
 
     def place_of(self, address: int) -> Place:
         position, offset, size = (int(column[0]) for column in self.locate(np.array([address]))[:3])
@@ -229,7 +256,7 @@ class RecordTable:
                 address = self.first_ids[position] + damage.record
                 yield Region(damage, np.arange(address, address + (damage.end > damage.offset)), count)
 
-    def _estimate_lost(self, position: int, file: FileIndex, damage: Damage, mean_size: float) -> int:
+    def _estimate_lost(self, position: int, file: FileEntry, damage: Damage, mean_size: float) -> int:
         """The region's bytes over the mean size, unless its header shows it to be one large record."""
         place = Place(position, damage.record, damage.offset, damage.end - damage.offset)
         count = round((place.size + file.estimate_unreadable(damage)) / mean_size)
@@ -297,12 +324,12 @@ class RecordTable:
         Inflating without them would trust a member before its checksum, and damage can shift whole records.
         """
         data, key = self.file(position), (position, file.stamp)
-        indexed = data.indexed()
-        if not (have_failed or indexed.lacks_seek_points):
-            return Reachable(indexed.seek_points, indexed.data_size, indexed.data_size)
+        entry = data.indexed()
+        if not (have_failed or entry.lacks_seek_points):
+            return Reachable(entry.seek_points, entry.data_size, entry.data_size)
         if key in self._scanned:
             return self._scanned[key]
-        actual = self._rescan(file)
+        actual, indexed = self._rescan(file), data.source.file(data.number, data.path)
         found = Reachable(actual.seek_points, actual.data_size, actual.data_size)
         if damage := compare(indexed, data.source.path, actual):
             found = found._replace(end=unmoved_part(indexed, actual), damage=damage)
@@ -317,3 +344,21 @@ class RecordTable:
             )
         self._scanned[key] = found
         return found
+
+
+def _group(keys: Integers) -> list[tuple[int, Integers]]:
+    """Each key that occurs, in rising order, with its places."""
+    order = keys.argsort(kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return list(zip(keys[order[starts]].tolist(), np.split(order, starts)[1:], strict=True))
+
+
+def _read_entries(source: IndexTable, slots: Integers) -> Integers:
+    """The records' begins, and their ends."""
+    if not source.pages:
+        return np.stack([np.frombuffer(column, np.int64)[slots] for column in (source.begins, source.ends)])
+    numbers, within = np.divmod(np.concatenate([slots, slots + 1]), source.pages.page_size // 8)
+    values, groups = np.empty_like(within), _group(numbers)
+    for (_, rows), page in zip(groups, source.pages.get([number for number, _ in groups]), strict=True):
+        values[rows] = np.frombuffer(page, np.int64)[within[rows]]
+    return values.reshape(2, -1)

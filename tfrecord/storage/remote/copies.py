@@ -18,7 +18,7 @@ from typing import Any
 
 from tfrecord.base.messages import require
 from tfrecord.base.process import Owner
-from tfrecord.storage.files import File, Read
+from tfrecord.storage.files import File, FileMap, Read
 from tfrecord.storage.local import LocalFile
 from tfrecord.storage.output import hold_lock
 from tfrecord.storage.streams import Source
@@ -64,6 +64,9 @@ class CopiedFile(File):
 
     def for_scan(self) -> tuple[Source | tuple[int, int], Read]:
         return self._copy.for_scan()
+
+    def map(self) -> FileMap:
+        return self._copy.map()
 
     def close(self) -> None:
         self._copy.close()
