@@ -63,7 +63,7 @@ def test_dali_agrees_with_us_and_the_run_goes_into_the_docs(tmp_path, bench):
 def test_the_rows_without_a_peer_are_all_measured(tmp_path):
     rows = "gzip subsets remote memory index-memory growth startup tiny-files costs"
     run = measured(tmp_path, f"--rows {rows} --workloads tabular --peers")
-    assert [len(table) for table in run["tables"].values()] == [8, 6, 1, 4, 4, 4, 21]
+    assert [len(table) for table in run["tables"].values()] == [8, 6, 5, 4, 4, 4, 21]
     figures = {
         (row["label"], row["column"]): row["value"] for table in run["tables"].values() for row in table
     }
