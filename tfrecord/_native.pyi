@@ -219,7 +219,12 @@ class Measurer:
 
 class Marks:
     def __init__(
-        self, keys: Sequence[tuple[bytes, int, int, int]], addresses: _Array, entries: _Array, marks: _Array
+        self,
+        keys: Sequence[tuple[bytes, int, int, int]],
+        common: bool,
+        addresses: _Array,
+        entries: _Array,
+        marks: _Array,
     ) -> None: ...
 
 class Bundler:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -16,17 +15,14 @@ from tfrecord.schema.ragged import Ragged, Strings
 TensorList = Any
 
 MAX_KEPT_LISTS = 8  # for each output, which goes round a few buffers
-MAX_KEPT_BLANKS = 1024
+MAX_BLANKS = 2048
 MAX_SHORT_BYTES = 2 << 10  # of a batch's mean row; copying a longer one costs more than a Python object
-MAX_BLANK_BYTES = 64 << 10
-
-_zeros = np.zeros(MAX_BLANK_BYTES, np.uint8)
 
 
 class Samples:
     def __init__(self, tensors: ModuleType, is_copied_at_once: bool) -> None:
         self._make, self._is_copied_at_once = tensors.TensorListCPU, is_copied_at_once
-        self._blanks_of = cache(partial(_blanks_of, tensors.TensorCPU))
+        self._tensor = tensors.TensorCPU
         # Making a list costs a third of handing it over, so one is kept for each buffer that comes round.
         self._list_at = lru_cache(MAX_KEPT_LISTS)(lambda *place: tensors.TensorListCPU(_array_at(*place)))
 
@@ -39,7 +35,7 @@ class Samples:
         """The list may not own its memory, so the caller holds `output` until DALI has made its copy."""
         if isinstance(output, Strings) and output.offsets[-1] > MAX_SHORT_BYTES * len(output):
             return self.for_sharing(output)  # its `values` would be one more copy
-        if isinstance(output, Ragged) and not output.__tfrecord__().shapes:
+        if isinstance(output, Ragged):
             return self._from_ragged(output)
         if not isinstance(output, np.ndarray):
             return self.for_sharing(output)
@@ -49,22 +45,26 @@ class Samples:
 
     def _from_ragged(self, output: Ragged) -> TensorList:
         """Makes no Python object for each row, unless the rows are long."""
-        values, lengths = output.values, output.lengths
-        longest, step = int(lengths.max()), values.shape[1:]
+        values, bounds, shapes = output.__tfrecord__()
+        lengths, step = bounds[1:] - bounds[:-1], values.shape[1:]
+        longest = 0 if shapes else int(lengths[lengths.argmax()])
         if longest and longest * len(lengths) == len(values):
             return self._make(values.reshape(len(lengths), longest, *step))
-        is_short = 0 < values.nbytes <= MAX_SHORT_BYTES * len(lengths)
-        if not is_short or longest * values[:1].nbytes > MAX_BLANK_BYTES:
+        if not (0 < longest < MAX_BLANKS and 0 < values.nbytes <= MAX_SHORT_BYTES * len(lengths)):
             return self.for_sharing(output)
         # DALI takes unequal shapes only as a tensor for each row. So it gets blanks, one for all the rows of
         # a length, and its joined copy of them is then overwritten.
-        joined = self._make(list(map(self._blanks_of(values.dtype, step), lengths.tolist())), contiguous=True)
+        blanks = _make_blanks(self._tensor, values.dtype, step, longest.bit_length())
+        joined = self._make(blanks[lengths].tolist(), contiguous=True)
         np.asarray(joined.as_reshaped_tensor(values.shape))[...] = values
         return joined
 
 
-def _blanks_of(tensor: Any, dtype: np.dtype[Any], step: tuple[int, ...]) -> Callable[[int], Any]:
-    return lru_cache(MAX_KEPT_BLANKS)(lambda length: tensor(np.ndarray((length, *step), dtype, _zeros)))
+@lru_cache(64)
+def _make_blanks(tensor: Any, dtype: np.dtype[Any], step: tuple[int, ...], bits: int) -> Any:
+    """A tensor of each length that has so many bits or fewer."""
+    zeros = np.zeros((1 << bits, *step), dtype)
+    return np.fromiter((tensor(zeros[:length]) for length in range(len(zeros))), object)
 
 
 def _array_at(address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
