@@ -34,6 +34,7 @@ TRAINING, MEMORY, START = "Subsets and `DataLoader`", "Memory", "Start-up and ti
 SECTIONS: dict[str, tuple[str, Callable[..., Iterator[Row]], bool]] = {
     "loader": (report.WARM, ratios.loader, True),
     "dali": (report.WARM, ratios.dali, True),
+    "dali-lists": (report.WARM, ratios.short_lists, False),
     "index": (report.WARM, ratios.index, True),
     "validate": (report.WARM, ratios.validate, True),
     "compat": (report.WARM, compat.compat, True),

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bench import contestants
 from bench.contestants import DECODERS, PREFIXES
 from bench.data import warm
-from bench.harness import Call, Harness, Row, compare, details, quotient, seconds, speedup
+from bench.harness import TIMES, Call, Harness, Row, compare, details, quotient, seconds, speedup
+from bench.short_lists import SHORT_LISTS
 from bench.workloads import Workload
 
 SHARDS = 1024
@@ -59,6 +61,17 @@ def dali(harness: Harness, workload: Workload) -> Iterator[Row]:
     yield Row(label, workload.name, alone.seconds, " s", details=details(limit=alone))
     if workload.name == "images":
         yield _resizing(harness, workload, ours, theirs)
+
+
+def short_lists(harness: Harness) -> Iterator[Row]:
+    pipeline, alone = dali(harness, SHORT_LISTS)
+    label = f"{PIPELINE}, on 20 short lists"
+    yield replace(pipeline, label=label, column="")
+    if pipeline.value:
+        ours, theirs = (pipeline.details[side]["cpu"] for side in ("ours", "theirs"))
+        note = f"{seconds(ours)} against {seconds(theirs)}"
+        yield Row(f"{label}, in CPU time", "", theirs / ours, TIMES, note=note)
+    yield replace(alone, label=f"{alone.label}, on 20 short lists", column="")
 
 
 def _resizing(harness: Harness, workload: Workload, ours: Call, theirs: Call | None) -> Row:

@@ -70,6 +70,8 @@ def _feature(output: dict[str, Any]) -> Any:
     if output["spec"] in ("Bytes", "Raw"):
         return tfrecord.FixedLenFeature((), tfrecord.string, "")
     default = np.zeros((), output["dtype"]).item()
+    if output["spec"] == "VarLen":
+        return tfrecord.VarLenFeature(getattr(tfrecord, output["dtype"]), default)
     return tfrecord.FixedLenFeature(output["shape"], getattr(tfrecord, output["dtype"]), default)
 
 

@@ -13,12 +13,15 @@ from unittest import mock
 
 import numpy as np
 
+from bench.short_lists import SHORT_LISTS
 from bench.worker import Job, row_checksums
-from bench.workloads import LOG_KEYS, LOGS, WORKLOADS
+from bench.workloads import LOG_KEYS, LOGS
+from bench.workloads import WORKLOADS as STANDARD
 from tfrecord import Dataset, Fixed, Index, Loader, Ragged, build_index, mix, validate
 from tfrecord.inflate.seek import Span
 
 PACKAGES = ("tfrecord", "numpy", "nvidia-dali", "moto", "pyarrow")
+WORKLOADS = {**STANDARD, SHORT_LISTS.name: SHORT_LISTS}
 
 
 def index(path: str) -> Job:
