@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tfrecord.base.messages import printable, some_of, warn
+from tfrecord.base.progress import Progress
 from tfrecord.errors import Damage, DamageError
 from tfrecord.index.entry import FileIndex
 from tfrecord.inspection.sample import Sample, sample_file, sample_other_keys
@@ -54,8 +55,12 @@ def infer_features(
     if 0 < whole.examples < whole.population:
         if size > MIN_SLOW_BYTES:
             warn(f"reading {size >> 30:,} GiB for every key; tfrecord.inspect(paths).features takes a sample")
-        for sample in list(for_each_file(lambda path, _: sample_other_keys(path, storage, whole), files)):
-            whole.merge(sample)
+        keys = {section: frozenset(half.keys) for section, half in whole.halves.items()}
+        others = for_each_file(lambda path, _: sample_other_keys(path, storage, detail, keys), files)
+        with Progress(files) as progress:
+            for path, sample in zip(files, others, strict=True):
+                whole.merge(sample)
+                progress.advance(path)
     folder = tfds_folder_of(files, storage) if decode else None
     suggestions = suggest(
         whole, Style.DECODED if decode else Style.PLAIN, folder.specs(whole) if folder else None

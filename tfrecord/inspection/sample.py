@@ -187,19 +187,21 @@ def sample_file(
     return index, sample
 
 
-def sample_other_keys(path: str, storage: Storage, known: Sample) -> Sample:
-    """Reads a whole file, and takes the first record of each key that the known sample lacks."""
-    sample = Sample(known.detail)
-    keys = {section: set(half.keys) for section, half in known.halves.items()}
+def sample_other_keys(
+    path: str, storage: Storage, detail: Detail, known: dict[int, frozenset[str]]
+) -> Sample:
+    """Reads a whole file, and takes the first record of each key that is not known in its section."""
+    sample, keys = Sample(detail), {section: set(each) for section, each in known.items()}
     with storage.open(path) as file:
         for chunk in (each for each in read_forward(file) if isinstance(each, Chunk)):
             framed = np.asarray(chunk.data), chunk.bounds[:-1], np.diff(chunk.bounds)
-            rows = set[int]()
+            payloads = {}
             for section, seen in keys.items():
-                new = {key: each for key, each in survey(*framed, section).items() if key not in seen}
-                rows.update(each.first_row for each in new.values() if each.kinds)
-                seen.update(key for key, each in new.items() if each.kinds)
-            parts = {Origin(path, chunk.first + row): chunk.part(row, row + 1) for row in sorted(rows)}
-            if parts:
-                sample.add({origin: unframe(bytes(part.data)) for origin, part in parts.items()})
+                for key, stored in survey(*framed, section).items():
+                    if key not in seen and stored.kinds:
+                        seen.add(key)
+                        record = chunk.part(stored.first_row, stored.first_row + 1).data
+                        payloads[Origin(path, chunk.first + stored.first_row)] = unframe(bytes(record))
+            if payloads:
+                sample.add(payloads)
     return sample
