@@ -34,8 +34,8 @@ class Loader(Looping):
 
     Args:
         shuffle: True permutes all records; "blocks" suits compressed, remote and slow storage.
-        seed: with the epoch and the data, it decides the order. Without one it is 0, and shuffling loaders of
-            the same data share one count of epochs, so a loader that is made anew gives a new order.
+        seed: with the epoch and the data, it decides the order. Without one it is 0, and loaders that shuffle
+            or sample the same data share one count of epochs, so one that is made anew gives a new order.
         shard_id, num_shards: this process's share of each step; by default its rank in `torch.distributed`
             or `jax.distributed`. `num_shards=1` reads every record on any rank.
         last_batch: "partial" splits the tail evenly, "drop" leaves it out, "pad" fills it with stand-ins.
@@ -102,7 +102,7 @@ class Loader(Looping):
         depth = threads + at_least(0, "prefetch", prefetch)
         decoder = _make_decoder(view, str(device), [host] if isinstance(host, str) else list(host), depth + 2)
         shard = ShardRequest(shard_id, num_shards, self._shards_ordered_loops or order != "sequential")
-        data_name = _name_data(view) if schedule.shuffles and seed is None else None
+        data_name = _name_data(view) if order != "sequential" and seed is None else None
         self._loop = Loop(schedule, bool(repeat), shard, data_name)
         self._epoch_setter = EpochSetter(self._loop)
         self._feed = Feed(view, self._loop, decoder, threads, depth, transform)

@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from tfrecord import compat
+from tfrecord import _native, compat
 from tfrecord.base.messages import warn
 from tfrecord.base.urls import as_path
 from tfrecord.schema.spec import Features
+from tfrecord.schema.stand_ins import find_real_rows, in_hand
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.write.encoder import Encoder
 from tfrecord.write.output import ShardedOutput, choose_codec
@@ -68,14 +69,20 @@ class Writer:
 
     def write(self, record: Buffer | Mapping[str, Any]) -> None:
         """Writes bytes as they are, or a dict of values as an Example. None leaves its key out."""
-        self._output.write_framed(self._encoder.record(record))
+        framed = self._encoder.record(record)
+        if in_hand:
+            self._refuse_stand_ins(framed)
+        self._output.write_framed(framed)
 
     def write_batch(self, columns: Any) -> None:
         """Writes a batch as a `Loader` gives it, a dict of arrays and lists, or an Arrow batch or table.
 
         If a value is bad, none of the batch is written.
         """
-        self._output.write_framed(self._encoder.batch(columns))
+        framed = self._encoder.batch(columns)
+        if in_hand and find_real_rows(columns) is None:
+            self._refuse_stand_ins(framed)
+        self._output.write_framed(framed)
 
     def close(self) -> None:
         """Gives the files their names. A second call does nothing."""
@@ -89,6 +96,11 @@ class Writer:
             self.close()
         else:
             self._output.discard()
+
+    def _refuse_stand_ins(self, framed: Buffer) -> None:
+        for padding, thread in list(in_hand.items()):
+            if thread == threading.get_ident():
+                padding.count_written(self, _native.deal(framed, 1)[0])
 
 
 def _keep_draft_at_end(reference: weakref.ref[ShardedOutput]) -> None:

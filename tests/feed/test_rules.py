@@ -359,3 +359,13 @@ def test_what_a_loader_would_ignore_is_refused(ds, tmp_path):
         Loader(Scaled(tmp_path / "data"), 4)
     with pytest.raises(ValueError, match="weights would have no effect"):
         Loader(tfrecord.mix([ds, ds], [0.9, 0.1]), 4, sampler=lambda _: range(4))
+
+
+def test_a_samplers_loader_that_is_made_anew_takes_the_next_epoch(tmp_path):
+    ds = numbered.dataset(tmp_path, 20)
+
+    def take(offset, **options):
+        return flat(steps(Loader(ds, 4, sampler=lambda epoch: [offset + epoch], **options)))
+
+    assert [take(0) + take(10) for _ in range(3)] == [[0, 10], [1, 11], [2, 12]]
+    assert take(0, seed=0) == [0]

@@ -13,7 +13,7 @@ ORDERS = {
     "sequential": {},
     "shuffled": {"shuffle": True, "seed": 3},
     "blocks": {"shuffle": "blocks", "seed": 3},
-    "sampler": {"sampler": lambda epoch: [(7 * n + epoch) % 50 for n in range(50)]},
+    "sampler": {"sampler": lambda epoch: [(7 * n + epoch) % 50 for n in range(50)], "seed": 0},
 }
 
 

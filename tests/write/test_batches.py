@@ -130,3 +130,46 @@ def test_a_complex_number_from_parts_of_any_type():
         pairs = pa.StructArray.from_arrays([pa.array([1], kind), pa.array([2], kind)], ["real", "imag"])
         stored = Encoder({"x": tfrecord.Raw("complex128", ())}).batch({"x": pairs})
         assert bytes(stored) == encoded([{"x": np.complex128(1 + 2j).tobytes()}])
+
+
+def doubled(batch, _=None):
+    return {"n": 2 * batch["n"]}
+
+
+WAYS_TO_WRITE = {
+    "new columns": lambda writer, batch: writer.write_batch(doubled(batch)),
+    "in place": lambda writer, batch: batch.update(doubled(batch)) or writer.write_batch(batch),
+    "by rows": lambda writer, batch: [writer.write({"n": 2 * n}) for n in batch["n"].tolist()],
+    "transformed": tfrecord.Writer.write_batch,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_WRITE)
+@pytest.mark.parametrize("tensors", [False, True])
+def test_what_is_computed_from_stand_ins_is_refused(tmp_path, way, tensors):
+    kind = (pytest.importorskip("torch") and tfrecord.torch.Loader) if tensors else tfrecord.Loader
+    ds = tfrecord.Dataset(files.write(tmp_path / "data", wire.numbered(6)), {"n": tfrecord.Fixed("int64")})
+
+    def rewrite(last_batch):
+        with tfrecord.Writer(tmp_path / "new") as writer:
+            for batch in kind(
+                ds, 4, last_batch=last_batch, transform=doubled if way == "transformed" else None
+            ):
+                WAYS_TO_WRITE[way](writer, batch)
+        return tfrecord.Dataset(tmp_path / "new", ds.features).column("n").tolist()
+
+    with pytest.raises(ValueError, match="2 stand-ins among its 4 rows"):
+        rewrite("pad")
+    assert not (tmp_path / "new").exists()
+    assert rewrite("partial") == [0, 2, 4, 6, 8, 10]
+
+
+def test_a_program_may_trim_a_padded_batch_or_write_something_else(tmp_path):
+    ds = tfrecord.Dataset(files.write(tmp_path / "data", wire.numbered(2)), {"n": tfrecord.Fixed("int64")})
+    with tfrecord.Writer(tmp_path / "new") as writer:
+        for batch in tfrecord.Loader(ds, 4, last_batch="pad"):
+            writer.write_batch(batch)
+            writer.write_batch({"n": doubled(batch)["n"][:2]})
+            writer.write({"n": 7})
+        writer.write_batch({"n": [9] * 4})
+    assert tfrecord.Dataset(tmp_path / "new", ds.features).column("n").tolist() == [0, 1, 0, 2, 7, 9, 9, 9, 9]

@@ -26,6 +26,7 @@ from tfrecord.read.reader import Reader
 from tfrecord.read.views import View
 from tfrecord.schema.rows import Mask
 from tfrecord.schema.spec import output_types
+from tfrecord.schema.stand_ins import Padding
 
 if TYPE_CHECKING:
     from tfrecord.feed.submissions import Submitter
@@ -124,7 +125,7 @@ class Feed:
             ahead = Submitter(steps, maker, on_device, self._threads, self._depth)
         else:
             ahead = Prefetcher(steps, maker, self._grouping, self._threads, self._depth)
-        return _HandOver(ahead, reader, self.stats, self._idle, in_groups)
+        return _HandOver(ahead, reader, self.stats, self._idle, in_groups, self.has_mask)
 
     def describe_failure(self, culprit: str, steps: list[Step]) -> str:
         """Names the records of steps that have been handed over."""
@@ -221,10 +222,11 @@ class _HandOver:
         stats: Stats,
         idle: PerProcess[Reader],
         in_groups: bool,
+        has_mask: bool,
     ) -> None:
         self._ahead, self._reader, self._stats, self._idle = ahead, reader, stats, idle
         self._batches_in_epoch: int | None = None  # if this run has taken the epoch from its start
-        self._has_ended_epoch, self._in_groups = False, in_groups
+        self._has_ended_epoch, self._in_groups, self._has_mask = False, in_groups, has_mask
         self._rest_of_group: Iterator[Delivery] = iter(())
 
     def next(self) -> Delivery | None:
@@ -248,6 +250,8 @@ class _HandOver:
         stats.batches += 1
         stats.records += finished.records
         stats.bytes += finished.bytes
+        if finished.stand_ins and not self._has_mask:
+            return Delivery(batch, finished.step, Padding(finished.records, finished.stand_ins))
         return Delivery(batch, finished.step)
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tfrecord.base.arguments import at_least
@@ -16,11 +17,13 @@ from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Sample, Schedule, Step
 
 if TYPE_CHECKING:
     from tfrecord.feed.peers import Comparison
+    from tfrecord.schema.stand_ins import Padding
 
 
 class Delivery(NamedTuple):
     batch: Any  # for a group of steps, an iterator over their batches
     step: Step
+    padding: Padding | None = None
 
 
 class Run(Protocol):
@@ -75,8 +78,8 @@ class Loop:
     """Counts the batches that the consumer has taken, never those that were made ahead.
 
     Args:
-        data_name: given for a loader that shuffles without a seed. Those with the same name and shard share
-            one count of epochs, until they are told an epoch or a state.
+        data_name: given for a loader that shuffles or samples without a seed. Those with the same name, shard
+            and sampler share one count of epochs, until they are told an epoch or a state.
     """
 
     def __init__(self, schedule: Schedule, repeat: bool, shard: ShardRequest, data_name: str | None) -> None:
@@ -189,8 +192,9 @@ class Loop:
     def _share_count(self, choice: ShardChoice) -> ShardChoice:
         """A DataLoader's workers are new in each epoch, so they count on from the seed that it drew."""
         seed, is_one_rank = find_workers_seed(), choice.num_shards <= count_workers()
-        first = seed % 2**31 if seed and is_one_rank else 0
-        self._count = _shared_counts.setdefault((self._data_name, *choice[:2], first), EpochCount(first))
+        first = seed % 2**31 if seed and is_one_rank and self.schedule.shuffles else 0
+        key = self._data_name, self._sampler_name, *choice[:2], first
+        self._count = _shared_counts.setdefault(key, EpochCount(first))
         if seed is None or is_one_rank or self.repeat or choice.doubt:
             return choice
         return choice._replace(
@@ -198,6 +202,13 @@ class Loop:
             "ranks' workers cannot agree on another. Call the loader's set_epoch in the worker, or use the "
             "loader in place of the DataLoader"
         )
+
+    @cached_property
+    def _sampler_name(self) -> tuple[str, str] | None:
+        """A sampler is often made anew with its loader, so it is known by its name and its first epoch."""
+        sampler, sample = self.schedule.sampler, self.schedule.sample(0)
+        name = getattr(sampler, "__qualname__", type(sampler).__qualname__)
+        return None if sample is None else (name, sample.digest)
 
     def _on_shard(self, choice: ShardChoice) -> Schedule:
         steps = replace(self.schedule.steps, shard_id=choice.shard_id, num_shards=choice.num_shards)
@@ -231,7 +242,10 @@ class Loop:
                     yield from self._hand_over_group(lap, delivery, ahead)
                 else:
                     self._advance(lap, delivery.step, ahead)
-                    yield delivery.batch
+                    if delivery.padding:
+                        yield from delivery.padding.hold(delivery.batch)
+                    else:
+                        yield delivery.batch
                 del delivery
                 if lap.is_at_end:
                     self._finish(lap)

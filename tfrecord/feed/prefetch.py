@@ -44,6 +44,7 @@ class Finished(NamedTuple):
     bytes: int
     step: Step
     is_skipped: bool
+    stand_ins: int = 0
 
 
 class FinishedGroup(NamedTuple):
@@ -131,7 +132,9 @@ class BatchMaker:
                 )
             if not rows:
                 batch = reader.fetch(ids[:0], 1, spares=step.spares.list_for(step.at)).batch
-        return Finished(batch, records, int(gathered.sizes.sum()), step, is_skipped)
+        return Finished(
+            batch, records, int(gathered.sizes.sum()), step, is_skipped, (rows or max(records, 1)) - records
+        )
 
 
 class Prefetcher:

@@ -22,7 +22,7 @@ def as_tensors(batch: Any) -> Any:
     return _map_leaves(_convert, batch)
 
 
-def pinned(batch: Any) -> Any:
+def pin(batch: Any) -> Any:
     return _map_leaves(
         lambda item: item.pin_memory() if hasattr(item, "pin_memory") else item, as_tensors(batch)
     )
@@ -118,25 +118,26 @@ class TensorRagged(Ragged):
         inside = (places < self.offsets[1:, None]).reshape(*shape[:2], *(1,) * (len(shape) - 2))
         filled = self._values_at(places.clamp(max=len(values) - 1))
         return _as_dtype(
-            torch.where(inside, _signed(filled), _signed(values.new_full((), fill))), values.dtype
+            torch.where(inside, _view_as_signed(filled), _view_as_signed(values.new_full((), fill))),
+            values.dtype,
         )
 
     def _values_at(self, places: Integers | Tensor) -> Tensor:
         places = places if torch.is_tensor(places) else self._send(places)
-        return _as_dtype(_signed(self._values)[places], self._values.dtype)
+        return _as_dtype(_view_as_signed(self._values)[places], self._values.dtype)
 
     def _send(self, integers: Integers) -> Tensor:
         return torch.tensor(integers).to(self._values.device, non_blocking=True)
 
 
-def _signed(tensor: Tensor) -> Tensor:
+def _view_as_signed(tensor: Tensor) -> Tensor:
     """On CUDA, indexing and `where` have no kernels for uint16, uint32 and uint64."""
     is_unsigned = not tensor.dtype.is_signed and tensor.element_size() > 1
     return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")) if is_unsigned else tensor
 
 
 def _as_dtype(tensor: Tensor, dtype: Any) -> Tensor:
-    """Undoes `_signed`. A view as the same dtype would lose the gradient."""
+    """Undoes `_view_as_signed`. A view as the same dtype would lose the gradient."""
     return tensor if tensor.dtype == dtype else tensor.view(dtype)
 
 

@@ -17,7 +17,7 @@ from tfrecord.feed.loop import Delivery, EpochSetter, Run
 from tfrecord.order.order import Position
 from tfrecord.order.schedule import Step
 from tfrecord.schema.stand_ins import find_real_rows, mark_stand_ins
-from tfrecord.torch.tensors import as_tensors, pinned
+from tfrecord.torch.tensors import as_tensors, pin
 
 
 class TensorFeed:
@@ -65,25 +65,22 @@ class TensorFeed:
             self._note_end(delivery.step)
         if delivery.step.group_size > 1:
             return Delivery(map(self._place, delivery.batch), delivery.step)
-        return Delivery(
-            mark_stand_ins(self._place(delivery.batch), find_real_rows(delivery.batch)), delivery.step
-        )
+        batch = mark_stand_ins(self._place(delivery.batch), find_real_rows(delivery.batch))
+        return Delivery(batch, delivery.step, delivery.padding)
 
     def _place(self, batch: Any) -> Any:
         batch = as_tensors(batch)
-        return (
-            batch
-            if self._device is None
-            else sys.modules["accelerate"].utils.send_to_device(batch, self._device)
-        )
+        if self._device is None:
+            return batch
+        return sys.modules["accelerate"].utils.send_to_device(batch, self._device)
 
     def _start(self, position: Position) -> Run:
         # CUDA is first asked for here, since a process that has asked cannot fork its ranks.
         if self._pin_memory and not torch.cuda.is_available():
             self._pin_memory = False
             warn("pin_memory has no effect, since PyTorch finds no CUDA device")
-        pin = partial(_pin, torch.cuda.current_device()) if self._pin_memory else None
-        return TensorRun(self._feed.start(position, pin, in_groups=True), self)
+        convert = partial(_pin, torch.cuda.current_device()) if self._pin_memory else None
+        return TensorRun(self._feed.start(position, convert, in_groups=True), self)
 
     def _note_end(self, step: Step) -> None:
         self.end_of_dataloader = step.is_last and not self.loop.repeat
@@ -115,7 +112,7 @@ class TensorRun:
 
 def _pin(device: int, batch: Any) -> Any:
     torch.cuda.set_device(device)  # or the threads of every rank would make a context on GPU 0
-    return mark_stand_ins(pinned(batch), find_real_rows(batch))
+    return mark_stand_ins(pin(batch), find_real_rows(batch))
 
 
 class StepSampler(EpochSetter, DistributedSampler, BatchSampler):  # type: ignore[misc]

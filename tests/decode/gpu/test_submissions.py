@@ -72,7 +72,7 @@ def test_an_error_comes_after_the_good_steps_of_its_submission(gpu, tmp_path, fa
         for record in (2, 6) * (fault == "too much damage"):
             files.flip(paths[record // 6], files.boundaries(wire.numbered(6))[record % 6] + 14)
         ids = [*range(6), 99] if fault == "a sampler" else range(12)
-        seen, loader = [], Loader(ds, 2, device=device, threads=1, sampler=lambda _: ids)
+        seen, loader = [], Loader(ds, 2, device=device, threads=1, sampler=lambda _: ids, seed=0)
         with pytest.raises((tfrecord.TFRecordError, FileNotFoundError, IndexError)) as caught:
             seen.extend(map(plain, loader))
         return seen, repr(caught.value), loader.state_dict()
