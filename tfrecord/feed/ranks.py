@@ -118,8 +118,9 @@ def find_torch_group() -> ModuleType | None:
 def find_rank() -> Rank | None:
     if distributed := find_torch_group():
         return Rank(distributed.get_rank(), distributed.get_world_size())
-    jax = _find_jax_group() and sys.modules["jax"]
-    return Rank(jax.process_index(), jax.process_count()) if jax else None
+    jax = sys.modules.get("jax")
+    is_initialized = getattr(getattr(jax, "distributed", None), "is_initialized", lambda: False)
+    return Rank(jax.process_index(), jax.process_count()) if jax and is_initialized() else None
 
 
 def find_group_with_store() -> Any:
