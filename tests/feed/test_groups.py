@@ -73,7 +73,7 @@ def jitter(batch, rng):
         {"shuffle": True, "seed": 1, "repeat": True},
         {"shuffle": True, "seed": 1, "shard_id": 1, "num_shards": 3, "transform": jitter},
         {"shuffle": "blocks", "seed": 1, "shard_id": 0, "num_shards": 2, "last_batch": "pad"},
-        {"sampler": lambda _: np.arange(600)[::-1], "shard_id": 1, "num_shards": 2},
+        {"sampler": lambda _: np.arange(600)[::-1], "shard_id": 1, "num_shards": 2, "seed": 0},
     ],
 )
 @pytest.mark.parametrize("kind", ["whole", "excluded", "mix"])
