@@ -7,6 +7,7 @@ import pytest
 
 import tfrecord
 from tests.support.files import framed
+from tfrecord.storage.remote.services import AzureClient
 
 RECORDS = [bytes([n]) * 5000 for n in range(20)]
 OPTIONS = {"connection_string": os.environ.get("TFRECORD_AZURITE")}
@@ -69,3 +70,20 @@ def test_of_two_writers_the_first_to_close_wins(container):
         with pytest.raises(FileExistsError, match="Another writer"):
             second.close()
     assert (list(dataset(container, "[1]/a@2")), len(list(container.list_blobs()))) == ([b"new"] * 2, 2)
+
+
+def test_a_rival_that_replaces_a_lone_blob_just_before_the_upload(container, monkeypatch):
+    container.upload_blob("a", b"old")
+    with tfrecord.Writer(url(container, "a"), storage_options=OPTIONS) as writer:
+        writer.write(b"replaces it")
+    upload = AzureClient.upload
+
+    def let_the_rival_in(*arguments):
+        container.upload_blob("a", framed([b"won"]), overwrite=True)
+        upload(*arguments)
+
+    monkeypatch.setattr(AzureClient, "upload", let_the_rival_in)
+    writer = tfrecord.Writer(url(container, "a"), storage_options=OPTIONS)
+    with pytest.raises(FileExistsError, match="Another writer"), writer:
+        writer.write(b"lost")
+    assert list(dataset(container, "a")) == [b"won"]

@@ -69,10 +69,12 @@ def test_a_name_is_taken_literally(place, s3, name):
 
 
 @only_s3
-@pytest.mark.parametrize(("shards", "has_old", "moment"), [(None, False, 0), (2, False, 0), (2, True, 2)])
+@pytest.mark.parametrize(
+    ("shards", "has_old", "moment"), [(None, False, 0), (None, True, 0), (2, False, 0), (2, True, 2)]
+)
 def test_a_rival_that_comes_between_the_look_and_the_upload(place, s3, shards, has_old, moment):
     if has_old:
-        write(place, [b"old"] * 2)
+        begin(place, [b"old"] * 2, shards=shards).close()
     loser, winner = (begin(place, [payload] * 2, shards=shards) for payload in (b"lost", b"won"))
 
     def let_the_rival_in(answer):
@@ -108,9 +110,52 @@ def test_a_set_that_is_being_replaced_is_not_touched_by_a_rival(place, s3):
 
 @only_s3
 def test_an_upload_whose_reply_is_lost_is_not_its_own_rival(place):
-    place.server.spoil("PUT", lambda answer: answer() and status(500, "InternalError")(answer), times=1)
-    begin(place, [b"record"], shards=None).close()
-    assert list(place.open(place.folder)) == [b"record"]
+    for payload in (b"old", b"new"):
+        place.server.spoil("PUT", lambda answer: answer() and status(500, "InternalError")(answer), times=1)
+        begin(place, [payload], shards=None).close()
+        assert list(place.open(place.folder)) == [payload]
+
+
+@only_s3
+def test_a_lone_file_that_is_removed_during_the_upload_of_its_successor(place, s3):
+    begin(place, [b"old"], shards=None).close()
+    place.server.spoil("PUT", lambda answer: s3.rm_file(f"{place.folder}/a") or answer(), times=1)
+    begin(place, [b"new"], shards=None).close()
+    assert list(place.open(place.folder)) == [b"new"]
+
+
+@only_s3
+def test_an_upload_in_parts_names_the_version_that_it_replaces(place, s3, monkeypatch):
+    monkeypatch.setattr("s3fs.core.calculate_chunksize", lambda size, chunksize: size // 2)
+    monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 0)
+    etag, conditions = s3.info(place.put("a", b"old"))["ETag"], []
+
+    def note(request, answer):
+        if "If-Match" in request.headers:
+            conditions.append((request.method, list(request.args), request.headers["If-Match"]))
+        return answer()
+
+    place.server.rewrite = note
+    begin(place, [b"new"], shards=None).close()
+    assert (conditions, list(place.open(place.folder))) == ([("POST", ["uploadId"], etag)], [b"new"])
+
+
+@pytest.mark.parametrize("place", ["gs"], indirect=True)
+def test_on_gcs_an_upload_names_the_generation_that_it_replaces(place):
+    """The emulator ignores the condition, so the refusal is made here."""
+    client, path = fsspec.url_to_fs(place.put("a", b"old"), use_listings_cache=False, **place.options)
+    generation = str(client.info(path)["generation"])
+
+    def let_a_rival_in(request, answer):
+        if request.args.get("ifGenerationMatch") != generation:
+            return answer()
+        client.pipe_file(path, b"the rival's")
+        return status(412, "conditionNotMet")(answer)
+
+    place.server.rewrite = let_a_rival_in
+    with pytest.raises(FileExistsError, match="Another writer"):
+        begin(place, [b"lost"], shards=None).close()
+    assert client.cat_file(path) == b"the rival's"
 
 
 @only_s3
@@ -125,11 +170,14 @@ def test_the_right_to_upload_is_enough(place, shards):
 
 
 @only_s3
-def test_a_server_without_conditional_writes(place):
+@pytest.mark.parametrize("shards", [None, 2])
+def test_a_server_without_conditional_writes(place, shards):
     unknown = status(501, "NotImplemented")
-    place.server.rewrite = lambda request, answer: unknown(answer) if request.if_none_match else answer()
+    place.server.rewrite = lambda request, answer: (
+        unknown(answer) if request.if_none_match or request.if_match else answer()
+    )
     for payload in (b"old", b"new"):
-        write(place, [payload] * 2)
+        begin(place, [payload] * 2, shards=shards).close()
     assert list(place.open(place.folder)) == [b"new"] * 2
 
 

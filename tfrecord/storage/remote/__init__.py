@@ -135,10 +135,10 @@ class RemoteStore:
         pieces = (file.read(at, step) == os.pread(content.fileno(), step, at) for at in range(0, size, step))
         return stat.size == size and all(pieces)
 
-    def upload(self, content: FileIO, path: str, only_new: bool = False, name: str | None = None) -> None:
+    def upload(self, content: FileIO, path: str, over: Stat | None = None, name: str | None = None) -> None:
         """Errors name `name`, for an object whose own is hidden."""
         source = f"/proc/self/fd/{content.fileno()}"
-        self._connection.call(name or path, lambda client: client.upload(source, self._url(path), only_new))
+        self._connection.call(name or path, lambda client: client.upload(source, self._url(path), over))
 
     def move(self, path: str, target: str) -> None:
         self._connection.call(target, lambda client: client.move(self._url(path), self._url(target)))

@@ -20,7 +20,12 @@ from urllib.parse import unquote
 from tfrecord import _native
 from tfrecord.base.urls import is_web
 from tfrecord.storage.listing import Entries, LocalLister
-from tfrecord.storage.remote.failures import make_no_ranges_error, make_outside_error, make_replaced_error
+from tfrecord.storage.remote.failures import (
+    Final,
+    make_no_ranges_error,
+    make_outside_error,
+    make_replaced_error,
+)
 from tfrecord.storage.remote.watch import WATCH, Server, acquire
 
 Info = dict[str, Any]
@@ -43,6 +48,9 @@ class Stat(NamedTuple):
     @property
     def stamp(self) -> int:
         return 1 << 32 | _native.crc32c(f"{self.size} {self.version}".encode())
+
+
+ABSENT = Stat(False, 0, "absent")  # for an upload that must replace nothing
 
 
 class Client:
@@ -126,14 +134,21 @@ class Client:
         first_wildcard = min(pattern.index(char) for char in "*?[" if char in pattern)
         return self._list(pattern[:first_wildcard].rpartition("/")[0], "glob", pattern)
 
-    def upload(self, source: str, url: str, only_new: bool) -> None:
+    def upload(self, source: str, url: str, over: Stat | None) -> None:
+        """Raises FileExistsError unless the name is as `over` says, where the server can see to that."""
         put = partial(
             self._run, "put_file", source, url, is_long=True, grace=os.path.getsize(source) / self.MIN_RATE
         )
         try:
             if not self.is_object_store:
                 self._run("makedirs", url.rpartition("/")[0], exist_ok=True)
-            if only_new and (condition := self._ask_for_new_name()):
+            if over and over is not ABSENT and (condition := self._ask_for_version(over)):
+                try:
+                    put(**condition)
+                    return
+                except Exception as error:  # each library has its own, so the object is looked at
+                    over = self._explain_refusal(url, over, error)
+            if over is ABSENT and (condition := self._ask_for_new_name()):
                 try:
                     put(**condition)
                     return
@@ -168,8 +183,32 @@ class Client:
 
     def _ask_for_new_name(self) -> dict[str, Any]:
         """The options with which an upload fails if its name exists, where the file system has any."""
-        put = getattr(self.file_system, "_put_file" if self.file_system.async_impl else "put_file")
-        return {"mode": "create"} if "mode" in inspect.signature(put).parameters else {}
+        return {"mode": "create"} if self._can_put("mode") else {}
+
+    def _can_put(self, option: str) -> bool:
+        """Whether this version of the library has that option. A subclass may only pass its arguments on."""
+        name = "_put_file" if self.file_system.async_impl else "put_file"
+        methods = (vars(base)[name] for base in type(self.file_system).__mro__ if name in vars(base))
+        return any(option in inspect.signature(method).parameters for method in methods)
+
+    def _ask_for_version(self, stat: Stat) -> dict[str, Any]:
+        """The options with which an upload replaces only this version, where the file system has any."""
+        return {}
+
+    def _explain_refusal(self, url: str, over: Stat, error: Exception) -> Stat | None:
+        """What to ask for next: a new name if the object has gone, or nothing if the server cannot tell."""
+        if isinstance(error, Final):
+            raise error
+        self.forget_listings()
+        try:
+            now = self.stat(url)
+        except FileNotFoundError:
+            return ABSENT
+        if now.stamp != over.stamp:
+            raise FileExistsError
+        if getattr(error, "errno", None) not in (errno.ENOSYS, errno.EINVAL):
+            raise error
+        return None
 
     def _copy(self, url: str, target: str, grace: float) -> None:
         self._run("cp_file", url, target, is_long=True, grace=grace)

@@ -14,7 +14,7 @@ from tfrecord.base.urls import folder_of, join
 from tfrecord.base.workers import in_order
 from tfrecord.storage.local import write_all
 from tfrecord.storage.output import DRAFT, OLD, Output, lost_to_rival
-from tfrecord.storage.remote.client import Stat
+from tfrecord.storage.remote.client import ABSENT, Stat
 from tfrecord.storage.streams import MIB
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ _UNKNOWN = Stat(is_folder=False, size=None, version=None)
 class RemoteOutput(Output):
     """Collects the bytes in one nameless file, so that an upload can be tried again.
 
-    A new name is taken by an upload that the server refuses if the name exists, so of two writers the first
-    wins. A set that replaces another is uploaded under hidden names, and moved under a claim, as
-    adopted files are.
+    The server refuses an upload to a new name that exists, or over a lone file that has changed, so of two
+    writers the first wins. A set that replaces another is uploaded under hidden names, and moved under a
+    claim, as adopted files are.
     """
 
     def __init__(self, store: RemoteStore, paths: Sequence[str], durable: bool, overwrite: bool) -> None:
@@ -96,7 +96,7 @@ class RemoteOutput(Output):
         with _open_temporary() as token:
             token.write(self._stem.encode())
             try:
-                self._upload(token, claim, only_new=True, knows_own=True)
+                self._upload(token, claim, ABSENT, knows_own=True)
             except FileExistsError:
                 raise lost_to_rival(self.paths[0], f" (if no other is running, remove {claim})") from None
             except BaseException:
@@ -145,12 +145,15 @@ class RemoteOutput(Output):
             return
         path, self._in_doubt = self.paths[number], number
         is_first = number == self._numbers[-1] and not self._aside
-        is_contested = is_first and (self._durable or not self._overwrite) and not self._is_taken(number)
+        is_contested = is_first and (self._durable or not self._overwrite)
+        older = self._seen[number] if self._is_taken(number) else ABSENT
         try:
             if number not in self._staged:
                 with self._open_content(number) as content:
-                    self._upload(content, path, is_contested, knows_own=len(self.paths) == 1)
-            elif is_contested and self._is_seen(path):
+                    self._upload(
+                        content, path, older if is_contested else None, knows_own=len(self.paths) == 1
+                    )
+            elif is_contested and older is ABSENT and self._is_seen(path):
                 raise FileExistsError
             else:
                 self._store.move(self._hidden(number, DRAFT), path)
@@ -160,13 +163,13 @@ class RemoteOutput(Output):
             raise lost_to_rival(path) from None
         self._placed.add(number)
 
-    def _upload(self, content: FileIO, path: str, only_new: bool, knows_own: bool) -> None:
+    def _upload(self, content: FileIO, path: str, over: Stat | None, knows_own: bool) -> None:
         """An upload whose reply is lost is tried again, and then finds its own object.
 
         Equal bytes prove that only where they are all that is written: two sets may well end in equal shards.
         """
         try:
-            self._store.upload(content, path, only_new)
+            self._store.upload(content, path, over)
         except FileExistsError:
             if self._overwrite and self._look_at(path) is _UNKNOWN:
                 self._store.upload(content, path)  # without the right to read, a rival looks like older data

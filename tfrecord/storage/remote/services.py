@@ -137,6 +137,10 @@ class AzureClient(Client):
     def _ask_for_new_name(self) -> dict[str, Any]:
         return {"overwrite": False}
 
+    def _ask_for_version(self, stat: Stat) -> dict[str, Any]:
+        unchanged = import_module("azure.core").MatchConditions.IfNotModified
+        return {"etag": stat.version, "match_condition": unchanged}
+
     def _copy(self, url: str, target: str, grace: float) -> None:
         """adlfs only starts a copy, which is lost if its source is deleted before it ends."""
         super()._copy(url, target, grace)

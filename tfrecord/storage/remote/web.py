@@ -44,6 +44,7 @@ class Exchange:
     is_confirmed: bool = False  # a reply has said that it is of that version
     headers: Mapping[str, str] = field(default_factory=dict)  # of the latest success
     refusals: int = 0
+    older_etag: str | None = None  # of the object that an upload is to replace
     remember: Callable[[aiohttp.ClientResponse], None] | None = None  # if the request may be repeated
 
     def check(self, status: int, headers: Mapping[str, str]) -> None:
@@ -199,6 +200,12 @@ class GcsClient(WebClient):
         encoding = info.get("contentEncoding") or "identity"
         return super()._stat_of(info)._replace(headers=headers, encoding=encoding)
 
+    def _ask_for_version(self, stat: Stat) -> dict[str, Any]:
+        generation = stat.headers.get("x-goog-generation")
+        return (
+            {"if_generation_match": generation} if generation and self._can_put("if_generation_match") else {}
+        )
+
 
 class S3Client(WebClient):
     def __init__(self, file_system: Any) -> None:
@@ -213,6 +220,10 @@ class S3Client(WebClient):
 
     def _stat_of(self, info: Info) -> Stat:
         return super()._stat_of(info)._replace(headers={"ETag": info["ETag"]} if info.get("ETag") else {})
+
+    def _ask_for_version(self, stat: Stat) -> dict[str, Any]:
+        """s3fs would pass the condition on to a small upload only."""
+        return {"exchange": Exchange(older_etag=stat.headers["ETag"])} if stat.headers else {}
 
     def _max_connections(self) -> int:
         return int(self.file_system.config_kwargs["max_pool_connections"])
@@ -254,10 +265,13 @@ async def _stop_if_unauthorised(_: object, __: object, end: aiohttp.TraceRequest
             raise Final(errno.EACCES, "401 Unauthorized; check the credentials")
 
 
-def _before_s3_call(params: dict[str, Any], **_: object) -> None:
+def _before_s3_call(params: dict[str, Any], model: Any, **_: object) -> None:
     if isinstance(body := params.get("body"), io.BytesIO) and (watch := WATCH.get(None)):
         watch.measure(body, lambda body: 0 if body.closed else body.tell())
-    if (exchange := EXCHANGE.get()) and exchange.remember:
+    exchange = EXCHANGE.get() or Exchange()
+    if exchange.older_etag and model.name in ("PutObject", "CompleteMultipartUpload"):
+        params["headers"]["If-Match"] = exchange.older_etag
+    if exchange.remember:
         params["headers"].pop("Range", None)  # so that the signature holds for any range
 
 
