@@ -10,6 +10,7 @@ import tfrecord
 from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import DamageError, Dataset, FeatureError, Loader
+from tfrecord.read import key_watch
 
 pytestmark = [
     pytest.mark.timeout(300),
@@ -116,3 +117,13 @@ def test_a_dataset_pickles_without_its_index(tmp_path):
     pickled = pickle.dumps(ds)
     assert len(pickled) < 2000
     assert pickle.loads(pickled)[19_999] == b"19999"
+
+
+def test_workers_find_that_no_record_of_a_large_set_has_a_key(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(key_watch, "MAX_UNSUGGESTED_SEARCH", 100)
+    ds = Dataset(numbered.write(tmp_path, 400), {"boxes": tfrecord.VarLen("int64")})
+    batches = iter(data.DataLoader(ds, 20, num_workers=2, collate_fn=len, multiprocessing_context="fork"))
+    assert next(batches) == 20
+    with pytest.raises(FeatureError, match="has the key 'boxes'"):
+        list(batches)
+    batches._shutdown_workers()  # left to the garbage collector, each would take five seconds to end

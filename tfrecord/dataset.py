@@ -19,6 +19,7 @@ from tfrecord.base.urls import as_path
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.decode.decoder import Batch
 from tfrecord.errors import Damage, TFRecordError
+from tfrecord.feed.ranks import count_workers, find_torch_group
 from tfrecord.order.blend import as_shares
 from tfrecord.order.picks import ListedPicks, Picks, RangePicks
 from tfrecord.read import splits
@@ -43,7 +44,7 @@ ITERATION_RECORDS, ITERATION_BYTES = 1024, 1 << 20  # what iter() reads at a tim
 ITERATION_OUTPUT_BYTES = 32 << 20  # what it decodes at a time, where outputs are larger than their records
 PICKLE_VERSION = 2
 
-_OWN_ATTRIBUTES = ("_view", "_output_types", "_readers")
+_OWN_ATTRIBUTES = ("_view", "_output_types", "_readers", "_served")
 
 
 class Location(NamedTuple):
@@ -146,6 +147,7 @@ class Dataset:
         else:
             checked = as_ids(ids, len(self._view))
             rows, asked = self._as_rows(*self._reader.fetch(checked, None)), checked.tolist()
+        self._count_served(len(asked))
         if asked and not rows:
             raise TFRecordError(
                 f"every record of this batch, from id {asked[0]} on, is excluded or damaged, and a "
@@ -335,7 +337,7 @@ class Dataset:
         return self._view.damage
 
     def _adopt(self, view: View) -> None:
-        self._view, self._readers = view, PerProcess[Reader]()
+        self._view, self._readers, self._served = view, PerProcess[Reader](), 0
         self._output_types = None if view.features is None else output_types(view.features)
 
     @property
@@ -358,6 +360,14 @@ class Dataset:
         columns = [output.rows(batch[name]) for name, output in self._output_types.items()]
         rows = zip(*columns, strict=True) if columns else [()] * count
         return [dict(zip(self._output_types, row, strict=True)) for row in rows]
+
+    def _count_served(self, count: int) -> None:
+        """A DataLoader's worker sees only its share of an epoch, or of a `Subset`, and is then replaced."""
+        self._served += count
+        shares = count_workers() * (group.get_world_size() if (group := find_torch_group()) else 1)
+        if 2 * self._served * shares >= len(self._view):
+            self._served = 0
+            self._reader.end_epoch()
 
     def _get_each(self, ids: Iterable[SupportsIndex]) -> Iterator[Any]:
         """Through a subclass's own `__getitem__`."""
