@@ -18,7 +18,8 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS
   tfrecord/csrc/python/bind_write.cpp)
 # nanobind compiles for size, but these files have loops over values.
 set_source_files_properties(
-  tfrecord/csrc/python/bind_keys.cpp tfrecord/csrc/python/bind_pieces.cpp tfrecord/csrc/python/bind_write.cpp
+  tfrecord/csrc/python/bind_batches.cpp tfrecord/csrc/python/bind_keys.cpp
+  tfrecord/csrc/python/bind_pieces.cpp tfrecord/csrc/python/bind_write.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(_native PRIVATE tfrecord_core)
 

@@ -179,6 +179,9 @@ def inflate_strings(buffer: _Array, starts: _Array, sizes: _Array, out: _Array, 
 def inflated_sizes(buffer: _Array, starts: _Array, sizes: _Array, owners: _Array) -> _Array:
     """The bytes of int64s. It stops after a -1 for a bad stream, or once an owner's total is too large."""
 
+def any_failed(status: _Array) -> bool: ...
+def fill_offsets(lengths: _Array, offsets: _Array) -> None: ...
+
 class Decoder:
     def __init__(self, keys: list[tuple[int, bytes]], columns: bytes, defaults: bytes) -> None: ...
     def decode(
@@ -191,7 +194,7 @@ class Decoder:
         bypassed_output: int = ...,
         holes: _Array | None = None,
     ) -> list[tuple[_Array, _Array, _Array]]:
-        """Fills `dense`, and returns the bytes of each ragged output's values, lengths and steps."""
+        """Fills `dense`, and returns each ragged output's values, as bytes, and its lengths and steps."""
 
 def encode(
     rows: int,

@@ -8,6 +8,8 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord import _native
+
 Array = Any  # numpy's, or CuPy's
 Integers = NDArray[np.int64]
 Shape = tuple[int, ...]
@@ -15,8 +17,8 @@ Shape = tuple[int, ...]
 
 def offsets_of(lengths: Integers) -> Integers:
     """Where each of these lengths starts when they are laid end to end, and then their total."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    offsets = np.empty(len(lengths) + 1, np.int64)
+    _native.fill_offsets(np.ascontiguousarray(lengths, np.int64), offsets)
     return offsets
 
 

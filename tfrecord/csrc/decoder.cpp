@@ -333,6 +333,8 @@ Decoder::Decoder(const std::vector<Key>& keys, std::vector<Column> columns, std:
                dense_row_sizes_[column.output] == column.row_size &&
                column.row_offset + size <= column.row_size;
     }
+    if (column.row_offset != 0 && (stacks_.empty() || stacks_.back() != column.output))
+      stacks_.push_back(column.output);
     if (!sound) throw std::invalid_argument("a column does not fit its feature table");
   }
 }
@@ -370,12 +372,16 @@ class Decoder::Tile {
     }
   }
 
-  void locate(size_t first_row) {
+  void locate(size_t first_row, u8* const* dense) {
     first_ = first_row;
     rows_ = std::min(batch_.rows - first_, kTileRows);
     for (size_t row = 0; row < rows_; ++row) {
       if (const size_t later = first_ + row + 2; later < batch_.rows && !follows_on(batch_, later))
         prefetch_record(batch_.buffer + batch_.starts[later], static_cast<u64>(batch_.sizes[later]));
+      for (const u32 output : decoder_.stacks_) {
+        const u64 size = decoder_.dense_row_sizes_[output];
+        prefetch_record(dense[output] + (first_ + row) * size, size);
+      }
       u32& status = status_[first_ + row];
       if (status == 0 && !locate(payload_of(batch_, first_ + row), places(row)))
         status = make_status(Code::kBadExample);
@@ -463,7 +469,7 @@ void Decoder::decode(const Batch& batch, u32* status, u8* const* dense, RaggedOu
   if (columns_.empty()) return;  // so that a payload which nobody parses need not be an Example
   Tile tile(*this, batch, status);
   for (size_t row = 0; row < batch.rows; row += kTileRows) {
-    tile.locate(row);
+    tile.locate(row, dense);
     for (u32 number = 0; number < columns_.size(); ++number) {
       const Column& column = columns_[number];
       column.row_size != 0 ? tile.write_dense(number, dense[column.output])

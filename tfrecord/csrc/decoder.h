@@ -78,6 +78,7 @@ class Decoder {
   std::vector<Column> columns_;
   std::string defaults_;
   std::vector<u64> dense_row_sizes_;
+  std::vector<u32> stacks_;  // dense outputs of several columns, whose writes the processor cannot foresee
   size_t ragged_outputs_ = 0;
   // Working memory between calls, so that a short one has its layouts too. A lock would not survive a fork.
   mutable std::atomic<Memory*> idle_[64] = {};

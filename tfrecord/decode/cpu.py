@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 
@@ -43,7 +44,8 @@ class CpuDecoder:
     def bypass(self, rows: int) -> Bypass | None:
         if self._bypassable is None or rows == 0:
             return None
-        return Bypass(self._output_bytes(self._bypassable, rows), np.empty(rows, np.int64))
+        _, pool, row_size, _, _ = self._outputs[self._bypassable]
+        return Bypass(pool.take(rows * row_size).reshape(rows, row_size), np.empty(rows, np.int64))
 
     def decode(self, records: Records) -> Batch:
         if self._wants_payloads:
@@ -54,31 +56,29 @@ class CpuDecoder:
             records.fill_holes()  # a hole may have been in the wrong place
         return self._decode(records)
 
-    def _output_bytes(self, output: int, rows: int) -> Buffer:
-        row_size = self.plan.table.dense[output].row_size
-        return self._outputs[output].take(rows * row_size).reshape(rows, row_size)
-
     def _decode(self, records: Records) -> Batch:
-        rows, bypass = len(records), records.bypass
+        rows, bypass = len(records.starts), records.bypass
         dense = [
-            (bypass.output if bypass and number == self._bypassable else self._output_bytes(number, rows))
-            .view(output.dtype)
-            .reshape(rows, *output.shape)
-            for number, output in enumerate(self.plan.table.dense)
+            np.ndarray((rows, *shape), dtype, bypass.output)
+            if bypass and number == self._bypassable
+            else pool.take_array(rows * row_size, (rows, *shape), dtype)
+            for number, pool, row_size, dtype, shape in self._outputs
         ]
         framed = records.buffer, records.starts, records.sizes, records.status
         ragged = self._native.decode(*framed, dense, self._bypassable or 0, bypass.holes if bypass else None)
-        lists = [
-            Lists(values, lengths.view(np.int64), steps.view(np.int64)) for values, lengths, steps in ragged
-        ]
-        return self.plan.assemble(Decoded(records, dense, lists, None, self._max_claimed))
+        return self.plan.assemble(
+            Decoded(records, dense, list(starmap(Lists, ragged)), {}, self._max_claimed)
+        )
 
     def hand_over(self, batch: Batch) -> Batch:
         return batch
 
     def close(self) -> None:
         self._buffers = BufferPool(self._batches_in_flight)
-        self._outputs = [BufferPool(self._batches_in_flight) for _ in self.plan.table.dense]
+        self._outputs = [
+            (number, BufferPool(self._batches_in_flight), output.row_size, *output)
+            for number, output in enumerate(self.plan.table.dense)
+        ]
 
 
 def native_decoder(table: Table) -> _native.Decoder:

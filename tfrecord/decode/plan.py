@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from tfrecord import _native
 from tfrecord.format.records import Code
 from tfrecord.schema.spec import Features
 from tfrecord.schema.table import Decoded, Misfit, Table
@@ -19,9 +18,10 @@ class Plan:
     def assemble(self, decoded: Decoded) -> dict[str, Any] | None:
         """None if a row has failed."""
         status = decoded.records.status
-        if np.count_nonzero(status):  # several times as fast as any()
+        if _native.any_failed(status):
             return None
-        decoded = decoded._replace(shared={})
+        if decoded.shared is None:
+            decoded = decoded._replace(shared={})
         try:
             return {name: assemble(decoded) for name, assemble in self._outputs.items()}
         except Misfit as misfit:

@@ -46,7 +46,9 @@ def shaped(values: Array, axes: Integers, shape: Shape) -> Any:
 
 def ragged_of(values: Array, counts: Integers, shape: Shape) -> Ragged:
     """Rows of `counts` elements each, in a shape with one -1."""
-    unknown = counts // -math.prod(shape) if len(shape) > 1 else counts
+    if len(shape) == 1:
+        return Ragged(values, offsets_of(counts))
+    unknown = counts // -math.prod(shape)
     if shape[0] == -1:
         return Ragged(values.reshape(shape), offsets_of(unknown))
     ragged: Ragged = shaped(values, np.where(np.equal(shape, -1), unknown[:, None], shape), shape)

@@ -30,9 +30,10 @@ struct Ranges {
   size_t rows() const { return starts.size(); }
 };
 
-inline nb::ndarray<nb::numpy, u8, nb::ndim<1>> to_numpy(ByteVector& bytes) {
+template <class Item = u8>
+nb::ndarray<nb::numpy, Item, nb::ndim<1>> to_numpy(ByteVector& bytes) {
   bytes.room_for(0);  // numpy wants an address even for no bytes
-  const size_t size = bytes.size();
+  const size_t size = bytes.size() / sizeof(Item);
   u8* const data = bytes.release();
   return {data, {size}, nb::capsule(data, [](void* p) noexcept { std::free(p); })};
 }

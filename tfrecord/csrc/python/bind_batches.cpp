@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <deque>
+#include <functional>
+#include <numeric>
 #include <optional>
 
 #include "../decoder.h"
@@ -58,6 +60,23 @@ void copy_ranges(nb::handle source_array, nb::handle source_starts, nb::handle s
   }
 }
 
+// These two keep the GIL for a batch's worth of items. NumPy would hand it over, which costs more than they
+// do.
+bool any_failed(nb::handle status_array) {
+  const View<const u32> status(status_array);
+  return std::accumulate(status.data(), status.data() + status.size(), 0u, std::bit_or<>()) != 0;
+}
+
+void fill_offsets(nb::handle length_array, nb::handle offset_array) {
+  const View<const u64> lengths(length_array);
+  const View<u64> offsets(offset_array);
+  require(offsets.size() == lengths.size() + 1, "arrays differ in length");
+  std::optional<WithoutGil> released;
+  if (lengths.size() > 1 << 14) released.emplace();
+  offsets[0] = 0;
+  std::partial_sum(lengths.data(), lengths.data() + lengths.size(), offsets.data() + 1);
+}
+
 void make_decoder(Decoder* self, nb::list key_list, nb::bytes packed_columns, nb::bytes defaults) {
   std::vector<Key> keys;
   for (nb::handle key : key_list) {
@@ -98,8 +117,11 @@ nb::list decode(const Decoder& decoder, nb::handle buffer_array, nb::handle star
     decoder.decode(batch, status.data(), dense.data(), ragged.data());
   }
   nb::list outputs;
+  nb::object no_steps;  // making an array is most of the time for which this holds the GIL
   for (RaggedOutput& output : ragged) {
-    outputs.append(nb::make_tuple(to_numpy(output.values), to_numpy(output.lengths), to_numpy(output.steps)));
+    if (output.steps.size() == 0 && !no_steps) no_steps = nb::cast(to_numpy<i64>(output.steps));
+    const nb::object steps = output.steps.size() == 0 ? no_steps : nb::cast(to_numpy<i64>(output.steps));
+    outputs.append(nb::make_tuple(to_numpy(output.values), to_numpy<i64>(output.lengths), steps));
   }
   return outputs;
 }
@@ -141,6 +163,8 @@ void bind_batches(nb::module_& module) {
   module.def("sound_bounds", sound_bounds, "buffer"_a);
   module.def("copy_ranges", copy_ranges, "source"_a, "source_starts"_a, "sizes"_a, "target"_a,
              "target_starts"_a);
+  module.def("any_failed", any_failed, "status"_a);
+  module.def("fill_offsets", fill_offsets, "lengths"_a, "offsets"_a);
   module.def("describe", describe, "payload"_a, "section"_a);
   nb::class_<Decoder>(module, "Decoder")
       .def("__init__", make_decoder, "keys"_a, "columns"_a, "defaults"_a)
