@@ -116,6 +116,14 @@ def test_an_index_without_checksums_of_pages_is_read_whole(place, urls, tmp_path
     assert (ds[2500], fetched(place)) == (RECORDS[2500], [])
 
 
+def test_a_cached_copy_is_mapped(place, urls, image, tmp_path):
+    index = f"simplecache::{place.put('set.tfidx', image)}"
+    options = {"simplecache": {"cache_storage": str(tmp_path / "copies")}}
+    ds = tfrecord.Dataset([f"simplecache::{url}" for url in urls], index=index, storage_options=options)
+    assert (ds[2500], fetched(place)) == (RECORDS[2500], [])
+    assert str(tmp_path / "copies") in Path("/proc/self/maps").read_text()
+
+
 def test_the_stored_sample(place):
     urls = {name: place.put(name, (STORED / name).read_bytes()) for name in sorted(os.listdir(STORED))}
     ds = place.open([urls["plain"], urls["gzip"]], index=urls["set.tfidx"])

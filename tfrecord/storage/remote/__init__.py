@@ -9,6 +9,7 @@ from contextlib import suppress
 from io import FileIO
 from typing import Any
 
+from tfrecord.base.buffers import fresh
 from tfrecord.base.process import PerProcess
 from tfrecord.base.urls import as_path, is_web, signed_form
 from tfrecord.base.workers import in_order
@@ -17,7 +18,7 @@ from tfrecord.storage.files import File, Read
 from tfrecord.storage.listing import Entries
 from tfrecord.storage.output import LocalOutput, Output
 from tfrecord.storage.remote import failures
-from tfrecord.storage.remote.ahead import BUFFERS, Lookahead
+from tfrecord.storage.remote.ahead import BLOCK_SIZE, BUFFERS, Lookahead
 from tfrecord.storage.remote.client import Client, FileClient, Stat
 from tfrecord.storage.remote.connection import Connection
 from tfrecord.storage.remote.copies import LAYERS, Copies
@@ -182,7 +183,8 @@ class RemoteFile(File):
         self.path, self.size, self.stamp = path, stat.size or 0, stat.stamp
 
     def read(self, offset: int, size: int) -> bytes:
-        target = BUFFERS.take(max(0, min(size, self.size - offset))).data
+        size = max(0, min(size, self.size - offset))
+        target = (BUFFERS.take if size <= BLOCK_SIZE else fresh)(size).data
         self.read_into(offset, target)
         return bytes(target)
 
