@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import files, oracle, strategies, wire
-from tfrecord import Bytes, BytesList, Dataset, Fixed, Raw, Sequence, Tensor, VarLen, mix, validate
+from tfrecord import Bytes, BytesList, Dataset, Fixed, Raw, Sequence, Stack, Tensor, VarLen, mix, validate
 from tfrecord.decode.cpu import CpuDecoder
+from tfrecord.format.example import message_type, serialize
 from tfrecord.format.records import Code, Records
 from tfrecord.schema.table import Oversized
 
@@ -229,3 +230,71 @@ def test_a_decoder_with_a_limit_inflates_no_more_unless_it_has_one_record(tmp_pa
     assert (read(2, 2000), read(1, 10)) == (2000, 1000)
     with pytest.raises(Oversized):
         read(3, 2000)
+
+
+def decode_all(decoder, payloads):
+    framed = list(map(files.frame, payloads))
+    sizes = np.array(list(map(len, framed)))
+    rows = np.zeros(len(sizes), np.uint32), np.arange(len(sizes)), np.ones(len(sizes), bool)
+    return decoder.decode(
+        Records(np.frombuffer(b"".join(framed), np.uint8), sizes.cumsum() - sizes, sizes, *rows)
+    )
+
+
+def in_order(record):
+    entries = (message_type("Features")(feature={key: feature}) for key, feature in record.items())
+    return wire.field(1, b"".join(entry.SerializeToString() for entry in entries))
+
+
+@pytest.mark.parametrize("orders", [1, 5, 1000])
+def test_keys_in_orders_that_repeat_or_not(backend, orders):
+    rng = np.random.default_rng(orders)
+    # Keys of every size, in threes that differ in one place. One of each three is not wanted.
+    keys = [f"{'k' * (size // 2)}{n}".ljust(size, "k") for size in range(1, 35) for n in range(3)]
+    wanted = [key for key in keys if "2" not in key]
+    decoder = CpuDecoder({"out": Stack(wanted, "int64", default=-7)})
+    layouts = [rng.permutation(keys).tolist() for _ in range(orders)]
+    for rows in (100, 1, 33):
+        records = []
+        for layout in rng.integers(orders, size=rows):
+            values = (rng.integers(-1, 1 << 62, len(keys)) >> rng.integers(63, size=len(keys))).tolist()
+            record = dict(zip(layouts[layout], values, strict=True))
+            if rng.random() < 0.3:
+                del record[rng.choice(keys)]
+            records.append(record)
+        payloads = [
+            in_order({key: {"int64_list": {"value": [value]}} for key, value in each.items()})
+            for each in records
+        ]
+        expected = [[record.get(key, -7) for key in wanted] for record in records]
+        assert decode_all(decoder, payloads)["out"].tolist() == expected
+
+
+def test_a_decoder_that_has_met_more_layouts_than_it_keeps():
+    keys = [f"key {number}" for number in range(600)]
+    entries = [
+        wire.field(
+            1, wire.field(1, key.encode()) + wire.field(2, wire.field(3, wire.field(1, wire.varint(number))))
+        )
+        for number, key in enumerate(keys)
+    ]
+    payloads = [wire.field(1, b"".join(entries[turn:] + entries[:turn])) for turn in range(40)]
+    out = decode_all(CpuDecoder({"out": Stack(keys, "int16")}), payloads * 2)["out"]
+    assert out.tolist() == [list(range(600))] * 80
+
+
+def test_ragged_values_are_reused_only_once_nothing_views_them():
+    decoder = CpuDecoder({"a": VarLen("int64")})
+
+    def values(first):
+        return decode_all(decoder, [serialize({"a": np.arange(first, first + 5000)})])["a"].values
+
+    held = values(0)[:3]
+    address = held.ctypes.data
+    other = values(1)
+    assert held.tolist() == [0, 1, 2]
+    del held
+    in_its_place = [np.ones(size, np.uint8) for size in range(40_000, 90_000, 2000)]  # if it were freed
+    assert values(0).ctypes.data == address
+    assert other[0] == 1
+    del in_its_place

@@ -302,12 +302,12 @@ bool is_only_context(Span payload) {
 
 }  // namespace
 
-void ByteVector::grow(size_t more) {
-  const size_t capacity = std::max({size_ + more, 2 * capacity_, size_t{256}});
-  void* const larger = std::realloc(data_.get(), capacity);
-  if (!larger) throw std::bad_alloc();
+void ByteVector::set_capacity(size_t capacity) {
+  capacity = std::max(capacity, size_t{256});
+  void* const moved = std::realloc(data_.get(), capacity);
+  if (!moved) throw std::bad_alloc();
   static_cast<void>(data_.release());
-  data_.reset(static_cast<u8*>(larger));
+  data_.reset(static_cast<u8*>(moved));
   capacity_ = capacity;
 }
 

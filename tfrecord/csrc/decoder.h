@@ -1,6 +1,7 @@
 // The CPU decoder: a batch of framed records and a feature table in, columns and a status per record out.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <memory>
@@ -30,7 +31,7 @@ class ByteVector {
   size_t size() const { return size_; }
   const u8* data() const { return data_.get(); }
   u8* room_for(size_t more) {
-    if (more > capacity_ - size_ || !data_) grow(more);
+    if (more > capacity_ - size_ || !data_) set_capacity(std::max(size_ + more, 2 * capacity_));
     return data_.get() + size_;
   }
   void advance(size_t written) { size_ += written; }
@@ -38,11 +39,12 @@ class ByteVector {
     store(room_for(sizeof value), value);
     advance(sizeof value);
   }
+  size_t capacity() const { return capacity_; }
+  void clear() { size_ = 0; }
+  void set_capacity(size_t capacity);        // at least the size
   u8* release() { return data_.release(); }  // the caller frees it
 
  private:
-  void grow(size_t more);
-
   struct Free {
     void operator()(u8* p) const { std::free(p); }
   };

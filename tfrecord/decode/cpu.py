@@ -32,9 +32,7 @@ class CpuDecoder:
         self._max_claimed = max_claimed
         self._wants_payloads = features is None
         self.plan = Plan({} if features is None else features)
-        table = self.plan.table
-        self._native = native_decoder(table)
-        self._bypassable = _bypassable(table)
+        self._bypassable = _bypassable(self.plan.table)
         self._batches_in_flight = batches_in_flight
         self.close()
 
@@ -74,6 +72,7 @@ class CpuDecoder:
         return batch
 
     def close(self) -> None:
+        self._native = native_decoder(self.plan.table, self._batches_in_flight)
         self._buffers = BufferPool(self._batches_in_flight)
         self._outputs = [
             (number, BufferPool(self._batches_in_flight), output.row_size, *output)
@@ -81,8 +80,9 @@ class CpuDecoder:
         ]
 
 
-def native_decoder(table: Table) -> _native.Decoder:
-    return _native.Decoder(list(table.keys), bytes(table.packed_columns), bytes(table.defaults))
+def native_decoder(table: Table, max_idle: int = 0) -> _native.Decoder:
+    """It keeps the memory of up to `max_idle` dropped batches for each ragged output."""
+    return _native.Decoder(list(table.keys), bytes(table.packed_columns), bytes(table.defaults), max_idle)
 
 
 def _bypassable(table: Table) -> int | None:

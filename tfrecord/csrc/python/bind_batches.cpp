@@ -77,7 +77,54 @@ void fill_offsets(nb::handle length_array, nb::handle offset_array) {
   std::partial_sum(lengths.data(), lengths.data() + lengths.size(), offsets.data() + 1);
 }
 
-void make_decoder(Decoder* self, nb::list key_list, nb::bytes packed_columns, nb::bytes defaults) {
+// The memory of one ragged array, kept for the next batch when the last view of it dies: fresh pages cost
+// more than decoding into them. The GIL is its lock.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  explicit Pool(size_t max_idle) { idle_.reserve(max_idle); }
+
+  ByteVector take() {
+    if (idle_.empty()) return {};
+    ByteVector bytes = std::move(idle_.back());
+    idle_.pop_back();
+    bytes.clear();
+    return bytes;
+  }
+
+  template <class Item>
+  nb::ndarray<nb::numpy, Item, nb::ndim<1>> lend(ByteVector& bytes) {
+    constexpr size_t kMinSize = 4 << 10;
+    if (bytes.capacity() / 4 > bytes.size()) bytes.set_capacity(bytes.size());  // the caller may keep it
+    if (bytes.size() < kMinSize) return to_numpy<Item>(bytes);
+    Loan* const loan = new Loan{std::move(bytes), weak_from_this()};
+    const nb::capsule owner(loan, [](void* pointer) noexcept {
+      const std::unique_ptr<Loan> ended(static_cast<Loan*>(pointer));
+      if (const auto pool = ended->pool.lock(); pool && pool->idle_.size() < pool->idle_.capacity())
+        pool->idle_.push_back(std::move(ended->bytes));
+    });
+    return {const_cast<u8*>(loan->bytes.data()), {loan->bytes.size() / sizeof(Item)}, owner};
+  }
+
+ private:
+  struct Loan {
+    ByteVector bytes;
+    std::weak_ptr<Pool> pool;
+  };
+
+  std::vector<ByteVector> idle_;
+};
+
+struct PoolingDecoder : Decoder {
+  using Decoder::Decoder;
+
+  struct Pools {
+    std::shared_ptr<Pool> values, lengths;
+  };
+  std::vector<Pools> pools;
+};
+
+void make_decoder(PoolingDecoder* self, nb::list key_list, nb::bytes packed_columns, nb::bytes defaults,
+                  size_t max_idle) {
   std::vector<Key> keys;
   for (nb::handle key : key_list) {
     const nb::bytes name = nb::cast<nb::bytes>(key[1]);
@@ -86,10 +133,12 @@ void make_decoder(Decoder* self, nb::list key_list, nb::bytes packed_columns, nb
   std::vector<Column> columns(packed_columns.size() / sizeof(Column));
   std::copy_n(packed_columns.c_str(), columns.size() * sizeof(Column),
               reinterpret_cast<char*>(columns.data()));
-  new (self) Decoder(keys, std::move(columns), std::string(defaults.c_str(), defaults.size()));
+  new (self) PoolingDecoder(keys, std::move(columns), std::string(defaults.c_str(), defaults.size()));
+  while (self->pools.size() < self->ragged_outputs())
+    self->pools.push_back({std::make_shared<Pool>(max_idle), std::make_shared<Pool>(max_idle)});
 }
 
-nb::list decode(const Decoder& decoder, nb::handle buffer_array, nb::handle starts, nb::handle sizes,
+nb::list decode(const PoolingDecoder& decoder, nb::handle buffer_array, nb::handle starts, nb::handle sizes,
                 nb::handle status_array, nb::list dense_arrays, u32 bypassed_output, nb::handle hole_array) {
   const View<const u8> buffer(buffer_array);
   const View<u32> status(status_array);
@@ -104,7 +153,8 @@ nb::list decode(const Decoder& decoder, nb::handle buffer_array, nb::handle star
     require(view.size() == ranges.rows() * row_size, "a dense output has the wrong size");
     dense.push_back(view.data());
   }
-  std::vector<RaggedOutput> ragged(decoder.ragged_outputs());
+  std::vector<RaggedOutput> ragged;
+  for (const auto& pools : decoder.pools) ragged.push_back({pools.values->take(), pools.lengths->take(), {}});
   Batch batch{buffer.data(), ranges.starts.data(), ranges.sizes.data(), ranges.rows()};
   std::optional<View<const i64>> holes;
   if (!hole_array.is_none()) {
@@ -118,10 +168,12 @@ nb::list decode(const Decoder& decoder, nb::handle buffer_array, nb::handle star
   }
   nb::list outputs;
   nb::object no_steps;  // making an array is most of the time for which this holds the GIL
-  for (RaggedOutput& output : ragged) {
+  for (const auto& pools : decoder.pools) {
+    RaggedOutput& output = ragged[outputs.size()];
     if (output.steps.size() == 0 && !no_steps) no_steps = nb::cast(to_numpy<i64>(output.steps));
     const nb::object steps = output.steps.size() == 0 ? no_steps : nb::cast(to_numpy<i64>(output.steps));
-    outputs.append(nb::make_tuple(to_numpy(output.values), to_numpy<i64>(output.lengths), steps));
+    outputs.append(nb::make_tuple(pools.values->lend<u8>(output.values),
+                                  pools.lengths->lend<i64>(output.lengths), steps));
   }
   return outputs;
 }
@@ -166,8 +218,8 @@ void bind_batches(nb::module_& module) {
   module.def("any_failed", any_failed, "status"_a);
   module.def("fill_offsets", fill_offsets, "lengths"_a, "offsets"_a);
   module.def("describe", describe, "payload"_a, "section"_a);
-  nb::class_<Decoder>(module, "Decoder")
-      .def("__init__", make_decoder, "keys"_a, "columns"_a, "defaults"_a)
+  nb::class_<PoolingDecoder>(module, "Decoder")
+      .def("__init__", make_decoder, "keys"_a, "columns"_a, "defaults"_a, "max_idle"_a = 0)
       .def("decode", decode, "buffer"_a, "starts"_a, "sizes"_a, "status"_a, "dense"_a,
            "bypassed_output"_a = kNone, "holes"_a = nb::none());
 }
