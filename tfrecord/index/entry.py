@@ -152,7 +152,7 @@ def index_of_scan(file: File, scan: Scan, verified: bool) -> FileIndex:
 def fingerprint(file: File) -> int:
     """A checksum of all of a small file, or of evenly spread samples that include both ends."""
     if file.size <= SAMPLES * SAMPLE_SIZE:
-        return _native.crc32c(file.read(0, file.size))
+        return _native.crc32c(file.read_each([0], file.size)[0])
     offsets = [(file.size - SAMPLE_SIZE) * sample // (SAMPLES - 1) for sample in range(SAMPLES)]
     return _native.crc32c(b"".join(file.read_each(offsets, SAMPLE_SIZE)))
 

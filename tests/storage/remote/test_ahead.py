@@ -83,9 +83,10 @@ def test_a_block_that_arrives_garbled_is_fetched_again(place, ds, name):
 
 def test_a_block_that_fails_is_an_error_and_is_not_kept(place, ds):
     ds.read([0, 1])
-    place.server.spoil("GET", status(403, "No"), times=1)
+    place.server.spoil("GET", status(403, "No"))
     with pytest.raises(PermissionError):
         ds.read([2, 3])
+    place.server.reset()
     assert ds.read([4, 5]) == RECORDS[4:6]
 
 

@@ -14,8 +14,8 @@ from tests.storage.remote.server import cut, short, status, whole
 from tfrecord.storage import Storage
 from tfrecord.storage.remote import connection, direct, watch
 
-SIZE = 1 << 20
-DATA = random.Random(0).randbytes(3 * SIZE)
+SIZE = 2 << 20  # more than the library takes in before it shows a reply
+DATA = random.Random(0).randbytes(SIZE + 100)
 
 on_s3_and_http = pytest.mark.parametrize("place", ["s3", "http"], indirect=True)
 

@@ -21,7 +21,7 @@ from tfrecord.storage.remote.watch import WATCH
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
-MIN_SIZE = 64 << 10  # the library has let go of a smaller reply's connection before we see it
+MIN_SIZE = 64 << 10  # a smaller reply seldom shows its connection, since the library lets go of it at once
 MAX_AGE = 240.0  # seconds; S3 takes a signature for at least five minutes
 MAX_IDLE = 10.0  # seconds, after which a connection may have been dropped without a word
 PAUSE = 60.0  # seconds without repeats, after a server has declined one
