@@ -89,6 +89,15 @@ class LocalFiles::Batch {
       files_[place]->has_dense_window = spare_bytes[place] > 0;
   }
 
+  // Huge pages reach beyond the window, which is no waste if all the data is to stay in memory.
+  void load_dense_parts() {
+    for (const Stretch& each : join_nearby(0)) {
+      const OpenFile& file = *files_[each.place];
+      if (file.is_mapped() && file.has_dense_window)
+        at_file(each.place, [&] { file.load_huge_pages(each.offset, each.size, spare_for(each.place)); });
+    }
+  }
+
   template <class Test>
   bool all_files(Test test) const {
     return std::all_of(files_.begin(), files_.end(), [&](const auto& file) { return (*file.*test)(); });
@@ -292,6 +301,7 @@ bool LocalFiles::prepare(const i64* files, const i64* offsets, const i64* sizes,
     Batch batch(*this, reads, files, rows);
     batch.open_files(true);
     batch.note_density();
+    if (fits_ && !seems_cached()) batch.load_dense_parts();
     if (!seems_cached() || !batch.all_files(&OpenFile::is_on_local_disk)) batch.announce();
     return batch.all_files(&OpenFile::is_mapped);
   } catch (const FileError&) {

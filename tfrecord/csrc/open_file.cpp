@@ -143,6 +143,28 @@ void OpenFile::announce(u64 offset, u64 size, Descriptor& spare) const {
   }
 }
 
+void OpenFile::load_huge_pages(u64 offset, u64 size, Descriptor& spare) const {
+  constexpr u64 kHugePage = 2 << 20, kSmallPage = 4 << 10;
+  constexpr int kPopulateRead = 22;  // of Linux 5.14, which older headers lack
+  for (u64 at = offset - offset % kHugePage; at < offset + size && at + kHugePage <= size_; at += kHugePage) {
+    u8* const mapped = const_cast<u8*>(map_.begin + at);
+    u8 pages[kHugePage / kSmallPage] = {};
+    if (mincore(mapped, kHugePage, pages) != 0) return;
+    const auto cached = std::count_if(std::begin(pages), std::end(pages), [](u8 page) { return page & 1; });
+    if (cached > 16) continue;
+    const int fd = descriptor(spare);
+    if (cached != 0) {  // a few pages, such as a first batch's, would stand in the folio's way
+      madvise(mapped, kHugePage, MADV_DONTNEED);
+      posix_fadvise(fd, static_cast<off_t>(at), kHugePage, POSIX_FADV_DONTNEED);
+    }
+    void* const advised = mmap(nullptr, kHugePage, PROT_READ, MAP_SHARED, fd, static_cast<off_t>(at));
+    if (advised == MAP_FAILED) return;
+    for (const int advice : {MADV_HUGEPAGE, MADV_RANDOM}) madvise(advised, kHugePage, advice);
+    madvise(advised, 1, kPopulateRead);
+    munmap(advised, kHugePage);
+  }
+}
+
 void OpenFile::release_pages() const {
   if (is_mapped()) madvise(const_cast<u8*>(map_.begin), size_, MADV_DONTNEED);
 }

@@ -16,7 +16,7 @@ from tfrecord.schema.ragged import Ragged, Strings
 from tfrecord.schema.spec import output_types
 from tfrecord.schema.table import Oversized
 
-GROUP_BYTES = 4 << 20  # of records and dense outputs, going by the mean record size
+GROUP_BYTES = 16 << 20  # of records and dense outputs, going by the mean record size
 ROW_COST = 64  # about the bytes that a row's id, place and status take
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from tfrecord import _native
 from tfrecord.base.arrays import Integers, distinct, offsets_of
-from tfrecord.base.buffers import Allocate
+from tfrecord.base.buffers import Allocate, fresh
 from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.decode.decoder import Batch
@@ -31,7 +31,7 @@ from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Attempt, Reader
 
 IN_ORDER_WINDOW_BYTES = 4 << 20  # for each thread
-LARGE_RECORD = 32 << 10  # a read of its own costs less than copying it out of a window
+LARGE_RECORD = 32 << 10  # about the bytes that cost as much to copy as one more read does
 STEP_COST = 1 << 10  # about the bytes that a waiting step takes
 
 # Gives a window's records in the order of their ids, or None if each step is to gather its own.
@@ -240,6 +240,7 @@ class Stager:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._staged: dict[Window, Staged] = {}
+        self._has_begun = False
         # A compressed file goes on from where the last window ended, so one thread takes them in order.
         self.workers = Workers(1, "tfrecord-read")
 
@@ -247,11 +248,20 @@ class Stager:
         """Starts on the draw's windows and the upcoming ones, and forgets all others."""
         if not (draw.windows or self._staged):
             return []
+        is_first, self._has_begun = not self._has_begun, True
+        own = self._read_alone(draw) if is_first and self._reader.table.all_direct else None
         self._staged = {
             window: self._staged.get(window) or self.workers.submit(partial(_stage, self._reader, window))
             for window in dict.fromkeys(draw.windows + draw.upcoming)
         }
-        return [self._staged[window] for window in draw.windows]
+        return [own] if own else [self._staged[window] for window in draw.windows]
+
+    def _read_alone(self, draw: Draw) -> Staged | None:
+        """The first step's records come before their windows, if that is much quicker."""
+        ids, size = draw.ids(), self._reader.table.mean_size
+        if 4 * len(ids) * max(size, LARGE_RECORD) > order.WINDOW_BYTES:
+            return None
+        return self.workers.submit(partial(_read_window, self._reader, ids, fresh))
 
 
 def _stage(reader: Reader, window: Window) -> Records | None:
@@ -259,10 +269,14 @@ def _stage(reader: Reader, window: Window) -> Records | None:
     with stage("gather window"):
         if reader.table.all_direct and (reader.prepare(window.ids) or reader.table.mean_size >= LARGE_RECORD):
             return None
-        try:
-            return reader.gather_unchecked(reader.wanted(distinct(window.ids)), reader.window_buffers.take)
-        except (TFRecordError, FileNotFoundError, PermissionError):
-            return None  # the step that needs that file raises, after the good steps before it
+        return _read_window(reader, window.ids, reader.window_buffers.take)
+
+
+def _read_window(reader: Reader, ids: Integers, allocate: Allocate) -> Records | None:
+    try:
+        return reader.gather_unchecked(reader.wanted(distinct(ids)), allocate)
+    except (TFRecordError, FileNotFoundError, PermissionError):
+        return None  # the step that needs that file raises, after the good steps before it
 
 
 def gather_step(
