@@ -60,6 +60,7 @@ def scan(
 def choose_members(positions: _Array, size: int, count: int, key: int, complement: bool) -> None:
     """Replaces each position with that member of a keyed subset of range(size), or of the rest."""
 
+def bisect(values: _Array, numbers: _Array) -> None: ...
 def find_set_bits(positions: _Array, words: _Array, ranks: _Array) -> None:
     """Replaces each position n with the place of the nth set bit. `ranks` counts those before each 512."""
 

@@ -298,8 +298,10 @@ def gather_step(
 
 def _find_rows(window: Records, ids: Integers) -> Integers:
     """The rows of those ids that the window has. For the others, they mean nothing."""
-    is_one_run = window.ids[-1] - window.ids[0] == len(window) - 1
-    return ids - window.ids[0] if is_one_run else np.searchsorted(window.ids, ids)
+    if window.ids[-1] - window.ids[0] == len(window) - 1:
+        return ids - window.ids[0]
+    _native.bisect(rows := ids.copy(), window.ids)  # a fifth of the time that numpy takes
+    return rows
 
 
 def _copy_from_windows(ids: Integers, windows: list[Records], allocate: Allocate) -> Records:

@@ -140,9 +140,28 @@ void find_set_bits(nb::handle position_array, nb::handle word_array, nb::handle 
   }
 }
 
+// Replaces each value with the place of the last number that is at most that value, or with 0.
+void bisect(nb::handle value_array, nb::handle number_array) {
+  const View<i64> values(value_array);
+  const View<const i64> numbers(number_array);
+  std::optional<WithoutGil> released;
+  if (values.size() >= 256) released.emplace();
+  constexpr size_t kLanes = 16;  // searches that go in step, so that their cache misses overlap
+  for (size_t first = 0; first < values.size(); first += kLanes) {
+    const size_t lanes = std::min(kLanes, values.size() - first);
+    i64 places[kLanes] = {};
+    for (i64 count = static_cast<i64>(numbers.size()); count > 1; count -= count / 2) {
+      for (size_t lane = 0; lane < lanes; ++lane)
+        places[lane] += (numbers[places[lane] + count / 2] <= values[first + lane]) * (count / 2);
+    }
+    std::copy_n(places, lanes, &values[first]);
+  }
+}
+
 }  // namespace
 
 void bind_ids(nb::module_& module) {
+  module.def("bisect", bisect, "values"_a, "numbers"_a);
   module.def("find_set_bits", find_set_bits, "positions"_a, "words"_a, "ranks"_a);
   nb::class_<IdTable>(module, "IdTable")
       .def(nb::init<nb::handle, nb::handle, nb::list, nb::handle, nb::handle, bool>(), "first_ids"_a,
