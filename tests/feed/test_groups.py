@@ -93,7 +93,7 @@ def test_many_batches_share_one_read(folders, monkeypatch, features, transform):
     expected = [plain(ds.read(range(first, first + 3))) for first in range(0, len(ds), 3)]
     monkeypatch.setattr(Gatherer, "gather", lambda *given: sizes.append(len(given[1])) or gather(*given))
     assert list(map(plain, Loader(ds, 3, transform=transform))) == expected
-    assert len(sizes) < len(expected) / 10
+    assert len(sizes) < len(expected) / 5
 
 
 @pytest.mark.parametrize("transform", [None, lambda batch, _: batch])
@@ -111,6 +111,25 @@ def test_a_samplers_bad_id_inside_a_group_comes_after_the_good_batches(ds):
     with pytest.raises(IndexError):
         seen.extend(map(real, Loader(ds, 3, sampler=lambda _: [*range(301), 999, *range(100)])))
     assert flat(seen) == list(range(300))
+
+
+def test_an_excluded_record_leaves_its_neighbours_in_groups(tmp_path, monkeypatch):
+    ds, calls, gather = (
+        numbered.dataset(tmp_path / "data", 2000, exclude=range(50, 2000, 200)),
+        [],
+        Gatherer.gather,
+    )
+    monkeypatch.setattr(Gatherer, "gather", lambda *given: calls.append(0) or gather(*given))
+    assert flat(steps(Loader(ds, 2))) == [n for n in range(2000) if n % 200 != 50]
+    assert len(calls) < 100
+
+
+def test_steps_on_slow_storage_stay_alone(ds, monkeypatch):
+    sizes, gather = [], Gatherer.gather
+    monkeypatch.setattr(groups, "GROUP_SECONDS", 1e-9)
+    monkeypatch.setattr(Gatherer, "gather", lambda *given: sizes.append(len(given[1])) or gather(*given))
+    assert len(steps(Loader(ds, 5))) == 100
+    assert set(sizes) == {5}
 
 
 def test_a_seek_inside_a_group_drops_its_other_batches(ds):
@@ -150,7 +169,7 @@ def test_records_far_above_the_mean_are_not_held_a_group_at_a_time(tmp_path, mon
     pack = zlib.compress if is_compressed else bytes
     paths = numbered.write(tmp_path, 5000, fill=lambda n: {"x": pack(bytes(size if 4000 <= n < 4100 else 1))})
     spec = tfrecord.Raw("uint8", (-1,), compression="zlib" if is_compressed else None)
-    monkeypatch.setattr(groups, "GROUP_BYTES", limit)
+    monkeypatch.setattr(groups, "RECORD_BYTES", limit)
     loader = Loader(Dataset(paths, {"x": spec}), 1, threads=1, prefetch=1)
     tracemalloc.start()
     try:

@@ -42,7 +42,8 @@ class BufferPool:
         """`size` is the array's, in bytes."""
         if size < self._min_size:
             return np.ndarray(shape, dtype, self._allocate(size))
-        return np.ndarray(shape, dtype, _native.PooledBlock(self._find_block(size), self._idle.append))
+        lent: Any = _native.PooledBlock(self._find_block(size), self._idle.append)
+        return np.ndarray(shape, dtype, lent)
 
     def _find_block(self, size: int) -> Buffer:
         for _ in range(len(self._idle)):

@@ -156,7 +156,7 @@ def find_slow_storage(view: View) -> str | None:
     compressed = np.flatnonzero(table.entries["codec"])
     is_large = table.data_sizes[compressed].sum() > MAX_PASSES * order.WINDOW_BYTES
     wastes_most = is_large and view.mean_size * MAX_PASSES < MIN_SPAN_WITH_WINDOW
-    if wastes_most or any(table.file(at).indexed().lacks_seek_points for at in compressed.tolist()):
+    if wastes_most or table.lacks_seek_points:
         return "compressed"
     return "remote" if table.remote else None
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,35 +17,42 @@ from tfrecord.schema.ragged import Ragged, Strings
 from tfrecord.schema.spec import output_types
 from tfrecord.schema.table import Oversized
 
-GROUP_BYTES = 16 << 20  # of records and dense outputs, going by the mean record size
+Result = TypeVar("Result")
+
+# A group costs about 0.2 ms with the GIL held. At these sizes, that is a small share of its work.
+RECORD_BYTES = 12 << 20  # going by the mean record size
+GROUP_BYTES = 32 << 20  # with the dense outputs
+GROUP_SECONDS = 0.1  # on slow storage, a larger group would only keep its first batch waiting
 ROW_COST = 64  # about the bytes that a row's id, place and status take
 
 
 class Grouping:
-    """Decides how many steps make a group, and keeps a group within twice its size."""
+    """Decides how many steps make a group. They start as single steps, and grow while they are quick."""
 
     def __init__(self, view: View, batch_size: int, groups_in_flight: int) -> None:
-        specs = view.specs()
-        self.decoder = CpuDecoder(specs, groups_in_flight, max_claimed=2 * GROUP_BYTES)
+        specs, record = view.specs(), view.mean_size + ROW_COST
+        self.decoder = CpuDecoder(specs, groups_in_flight, max_claimed=RECORD_BYTES)
         dense = sum(each.row_size or 0 for each in output_types(specs or {}).values())
-        self._max_steps = max(1, int(GROUP_BYTES / batch_size / (view.mean_size + dense + ROW_COST)))
-        self._steps = 1
+        rows = min(RECORD_BYTES / record, GROUP_BYTES / (record + dense))
+        self._steps, self._max_steps = 1, max(1, int(rows / batch_size))
 
     def list_sizes(self) -> Iterator[int]:
-        """A run's first step is alone, and a loader's groups grow slowly, so that no batch comes late."""
-        return chain([1], iter(self._grow, None))
+        """A run's first step is alone, so that its batch comes soon."""
+        return chain([1], iter(lambda: self._steps, None))
 
-    def start_small(self) -> None:
-        self._steps = 1
+    def run(self, steps: int, work: Callable[[], Result]) -> Result:
+        """Does the work of so many steps, and sizes the next groups by how long that took."""
+        began = time.perf_counter()
+        result = work()
+        share = max((time.perf_counter() - began) / GROUP_SECONDS, 1 / 4)
+        size = max(1, min(int(steps / share), self._max_steps))
+        self._steps = size if share > 2 else max(size, self._steps)
+        return result
 
     def allocate(self, size: int) -> Buffer:
-        if size > 2 * GROUP_BYTES:
+        if size > 2 * RECORD_BYTES:
             raise Oversized
         return self.decoder.allocate(size)
-
-    def _grow(self) -> int:
-        steps, self._steps = self._steps, min(2 * self._steps, self._max_steps)
-        return steps
 
 
 def split_batch(batch: Batch, rows: int) -> Iterator[Batch]:

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrecord import _native
-from tfrecord.base.arrays import Integers, distinct, offsets_of
+from tfrecord.base.arrays import Integers, are_among, distinct, offsets_of
 from tfrecord.base.buffers import Allocate, fresh
 from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
@@ -54,9 +53,9 @@ class FinishedGroup(NamedTuple):
 
 
 class RefusedGroup(NamedTuple):
-    """A group whose steps must each be made alone."""
+    """A group that must be made in parts."""
 
-    step: Step
+    parts: Iterator[Step]
     staged: list[Staged]
 
 
@@ -93,8 +92,10 @@ class BatchMaker:
         with suppress(Exception):
             with stage("gather"):
                 ids = step.draw.ids()
-                if len(reader.wanted(ids)) < len(ids):
-                    return RefusedGroup(step, staged)
+                if len(wanted := reader.wanted(ids)) < len(ids):
+                    odd = np.flatnonzero(~are_among(ids, wanted)) // step.rows
+                    bounds = distinct(np.concatenate([[0, step.group_size], odd, odd + 1]))
+                    return RefusedGroup(step.split(bounds.tolist()), staged)
                 gathered = gather_step(reader, ids, staged, self.may_view, grouping.allocate)
             with stage("decode"):
                 batch = grouping.decoder.decode(gathered)
@@ -102,8 +103,7 @@ class BatchMaker:
                 reader.watch_keys(gathered)
                 sizes = gathered.sizes.reshape(step.group_size, -1).sum(axis=1).tolist()
                 return FinishedGroup(split_batch(batch, step.rows), sizes, step)
-        grouping.start_small()
-        return RefusedGroup(step, staged)
+        return RefusedGroup(step.split(), staged)
 
     def do_last_work(self, finished: Finished) -> Finished:
         if self.last_work is None or finished.is_skipped:
@@ -143,11 +143,8 @@ class Prefetcher:
     def __init__(
         self, steps: Iterator[Step], maker: BatchMaker, grouping: Grouping, threads: int, depth: int
     ) -> None:
-        self._maker, self._workers, self._stager = (
-            maker,
-            Workers(threads, "tfrecord-decode"),
-            Stager(maker.reader),
-        )
+        self._maker, self._grouping = maker, grouping
+        self._workers, self._stager = Workers(threads, "tfrecord-decode"), Stager(maker.reader)
         self._start_lane = partial(Lane, self._workers, threads, depth)
         self._lanes = [self._start_lane(_list_jobs(steps, maker, grouping, self._stager, self._workers))]
 
@@ -157,8 +154,8 @@ class Prefetcher:
             if outcome is None:
                 self._lanes.pop()
             elif isinstance(outcome, RefusedGroup):
-                jobs = map(partial, repeat(self._maker.make), outcome.step.split(), repeat(outcome.staged))
-                self._lanes.append(self._start_lane(jobs))
+                plan = partial(_plan_job, self._maker, self._grouping, outcome.staged)
+                self._lanes.append(self._start_lane(map(plan, outcome.parts)))
             else:
                 return outcome
         return None
@@ -175,14 +172,19 @@ def _list_jobs(
     """A transform may be slow, or give large results, so each of a group's batches gets a job for that."""
     for step in steps:
         staged = stager.stage(step.draw)
-        if step.group_size == 1:
-            yield partial(maker.make, step, staged)
-        elif maker.last_work is None:
-            yield partial(maker.make_group, step, staged, grouping)
+        if step.group_size == 1 or maker.last_work is None:
+            yield partial(grouping.run, step.group_size, _plan_job(maker, grouping, staged, step))
         else:
-            group = workers.submit(partial(_make_each, maker, step, staged, grouping))
+            make = partial(_make_each, maker, step, staged, grouping)
+            group = workers.submit(partial(grouping.run, step.group_size, make))
             for number, each in enumerate(step.split()):
                 yield partial(_finish_one, maker, group, number, each, staged)
+
+
+def _plan_job(maker: BatchMaker, grouping: Grouping, staged: list[Staged], step: Step) -> Job:
+    if step.group_size == 1:
+        return partial(maker.make, step, staged)
+    return partial(maker.make_group, step, staged, grouping)
 
 
 def _make_each(
@@ -300,7 +302,8 @@ def _find_rows(window: Records, ids: Integers) -> Integers:
     """The rows of those ids that the window has. For the others, they mean nothing."""
     if window.ids[-1] - window.ids[0] == len(window) - 1:
         return ids - window.ids[0]
-    _native.bisect(rows := ids.copy(), window.ids)  # a fifth of the time that numpy takes
+    rows: Integers = ids.copy()
+    _native.bisect(rows, window.ids)  # a fifth of the time that numpy takes
     return rows
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -51,13 +51,12 @@ class Step(NamedTuple):
         fields = zip(repeat(epoch), range(first + stride, last + 1, stride), repeat(()))
         return map(tuple.__new__, repeat(Position), fields)
 
-    def split(self) -> Iterator[Step]:
-        """A group's steps, each on its own."""
-        ids, at = cache(self.draw.ids), self.at
-        for number, then in enumerate(self.list_ends()):
-            draw = Draw(partial(part_of, ids, number * self.rows, self.rows), *self.draw[1:])
-            yield Step(draw, self.rows, at, then, False, self.spares)
-            at = then
+    def split(self, bounds: Iterable[int] | None = None) -> Iterator[Step]:
+        """A group as smaller ones, between these numbers of its steps; by default as single steps."""
+        ids, places = cache(self.draw.ids), [self.at, *self.list_ends()]
+        for first, end in pairwise(range(len(places)) if bounds is None else bounds):
+            draw = Draw(partial(part_of, ids, first * self.rows, (end - first) * self.rows), *self.draw[1:])
+            yield Step(draw, self.rows, places[first], places[end], False, self.spares, end - first)
 
 
 GroupSizes = Iterator[int]  # the most steps that each group in turn may have

@@ -77,7 +77,7 @@ class Gatherer:
     ) -> Records:
         """`addresses` sort the places into stored order. Without `check`, the places need not be records."""
         files, offsets, sizes, starts, total, status = places
-        if np.count_nonzero(status):
+        if _native.any_failed(status):
             sizes[status != Code.OK] = FRAMING_SIZE
         records = Records(
             allocate(total), starts, sizes, status, addresses, np.ones(len(addresses), bool), bypass
