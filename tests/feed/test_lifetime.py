@@ -290,6 +290,6 @@ def test_threads_default_to_this_processs_share(ds, monkeypatch, cores, processe
     if processes is not None:
         monkeypatch.setenv("LOCAL_WORLD_SIZE", processes)
     before = threading.active_count()
-    batches = iter(Loader(ds, 1))
+    batches = iter(Loader(ds, 1, repeat=True))
     assert np.array_equal(next(batches)["n"], [0])
     assert threading.active_count() - before == threads

@@ -13,6 +13,7 @@ from tests.support import files, numbered, wire
 from tests.support.commands import python, spawned
 from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import DamageError, Dataset, Loader
+from tfrecord.feed import groups
 from tfrecord.read import bulk, gather
 
 
@@ -203,7 +204,8 @@ def test_a_read_in_parts_is_the_same_batch(tmp_path, monkeypatch):
     assert (plain(read(features)), read(None)) == (expected, payloads)
 
 
-def test_block_order_holds_no_window_of_a_local_file_that_is_sorted_by_size(tmp_path):
+def test_block_order_holds_no_window_of_a_local_file_that_is_sorted_by_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "RECORD_BYTES", 1 << 20)
     with open(tmp_path / "data", "wb") as file:
         file.writelines([files.frame(bytes(100))] * 200_000 + [files.frame(bytes(1 << 20))] * 150)
     loader = Loader(Dataset(tmp_path / "data"), 512, shuffle="blocks", threads=2)

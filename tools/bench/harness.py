@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -77,6 +78,7 @@ class Harness:
     ) -> None:
         """`peers` gives each peer's Python, or None for the one in its own environment."""
         self.work, self.threads, self.peers, self.passes = work, threads, peers, passes
+        self.all_cores = sorted(os.sched_getaffinity(0))  # before the run is pinned to some
         self.data = Data(work, scale)
         self.versions: dict[str, dict[str, str]] = {}
         self.remembered: dict[Any, Any] = {}  # what more than one row needs

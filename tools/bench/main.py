@@ -17,7 +17,20 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from bench import bounds, cold, compat, compressed, formats, many, ratios, remote, report, training, writing
+from bench import (
+    bounds,
+    cold,
+    compat,
+    compressed,
+    formats,
+    many,
+    ratios,
+    remote,
+    report,
+    scale,
+    training,
+    writing,
+)
 from bench.harness import Harness, Row
 from bench.processes import PEERS, TOOLS, BenchmarkError, environment
 from bench.report import Run
@@ -32,6 +45,10 @@ TRAINING, MEMORY, START = "Subsets and `DataLoader`", "Memory", "Start-up and ti
 
 # For each name: the table that its rows go to, what measures them, and whether it does so for each workload.
 SECTIONS: dict[str, tuple[str, Callable[..., Iterator[Row]], bool]] = {
+    "large": (scale.TITLE, scale.large_set, True),
+    "small-batches": (scale.TITLE, scale.small_batches, True),
+    "cores": (scale.TITLE, scale.cores, True),
+    "fuse": (scale.TITLE, scale.fuse, False),
     "loader": (report.WARM, ratios.loader, True),
     "dali": (report.WARM, ratios.dali, True),
     "dali-lists": (report.WARM, ratios.short_lists, False),
@@ -39,6 +56,7 @@ SECTIONS: dict[str, tuple[str, Callable[..., Iterator[Row]], bool]] = {
     "validate": (report.WARM, ratios.validate, True),
     "compat": (report.WARM, compat.compat, True),
     "logs": (report.WARM, training.logs, False),
+    "narrow": (report.WARM, training.narrow_tokens, False),
     "formats": ("Against other formats", formats.formats, True),
     "cold": ("With a cold page cache", cold.cold, True),
     "gzip": ("gzip", compressed.gzip, True),
@@ -80,14 +98,14 @@ def _measure(options: argparse.Namespace) -> Run:
     work = options.work.resolve()
     work.mkdir(parents=True, exist_ok=True)
     os.environ["TFRECORD_CACHE_DIR"] = environment(work)["TFRECORD_CACHE_DIR"]
-    # Every process inherits this, so no side can use more cores than another.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     peers = {peer: sys.executable if peer in options.here else None for peer in options.peers}
 
     run, began = Run({}), time.monotonic()
     harness = Harness(
         work, options.scale, options.threads, peers, options.passes, options.seconds, options.rounds
     )
+    # Every process inherits this, so no side can use more cores than another.
+    os.sched_setaffinity(0, harness.all_cores[: options.threads])
     with closing(harness):
         for name, (title, measure, for_each_workload) in SECTIONS.items():
             if name not in options.rows:

@@ -51,14 +51,16 @@ def environment(work: Path) -> dict[str, str]:
         "AWS_SECRET_ACCESS_KEY": "dummy",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
-        "no_proxy": "127.0.0.1",
+        "no_proxy": "127.0.0.1,localhost",
     }
 
 
 class Worker:
     """The near end of bench.worker."""
 
-    def __init__(self, side: str, work: Path, python: str = sys.executable) -> None:
+    def __init__(
+        self, side: str, work: Path, python: str = sys.executable, preload: Path | None = None
+    ) -> None:
         self._side, self._log = side, work / f"{side}.log"
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
@@ -67,7 +69,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=work,
-                env=environment(work),
+                env=environment(work) | ({"LD_PRELOAD": str(preload)} if preload else {}),
                 text=True,
             )
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench import chart, ratios
+from bench import chart, ratios, scale
 from bench.harness import Row, figure
 from bench.processes import BenchmarkError
 
@@ -39,7 +39,8 @@ def write_docs(run: Run, page: Path) -> None:
     """Rewrites the marked part of the page, and the chart beside it."""
     before, after = around_marks(page)
     parts = ["\n".join(f"- {name}: {value}" for name, value in run.setting.items())]
-    drawn = [row for row in run.tables.get(WARM, []) if row.label in ratios.CHARTED and row.value]
+    charted = [*run.tables.get(scale.TITLE, []), *run.tables.get(WARM, [])]
+    drawn = [row for row in charted if row.label in (scale.UNMAPPED, *ratios.CHARTED) and row.value]
     if drawn:
         page.with_suffix(".svg").write_text(chart.draw(drawn), encoding="utf-8")
         parts.append(f"![Speed as a multiple of the peers', as in the table below]({page.stem}.svg)")

@@ -9,7 +9,7 @@ from bench.contestants import ORDERS, TENSORFLOW_BUFFERS
 from bench.data import warm
 from bench.harness import Harness, Row, call, quotient, seconds, speedup
 from bench.processes import BenchmarkError
-from bench.workloads import LOG_KEYS, LOGS, WORKLOADS, Workload
+from bench.workloads import LOG_KEYS, LOGS, NARROW_TOKENS, WORKLOADS, Workload
 
 VIEWS = {"split": "A 90% split", "mix": "A 70/30 mix of two files"}
 DATALOADER_FRACTION, DATALOADER_BATCH = 8, 256
@@ -51,3 +51,12 @@ def logs(harness: Harness) -> Iterator[Row]:
         jobs = [call("logs_tensorflow", "decode", buffer_size=size, **common) for size in TENSORFLOW_BUFFERS]
         theirs = harness.fastest([harness.check(job, expected) for job in jobs]).call
     yield speedup("`Loader` on `logs`, against tf.data", "", *harness.contest(ours, theirs))
+
+
+def narrow_tokens(harness: Harness) -> Iterator[Row]:
+    jobs = (
+        contestants.loader(harness, NARROW_TOKENS, False),
+        contestants.decoder(harness, NARROW_TOKENS, "tensorflow"),
+    )
+    label = "`Loader` on `tokens` as int32 ids and uint8 masks, against tf.data"
+    yield speedup(label, "", *harness.contest(*jobs))

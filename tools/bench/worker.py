@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import json
 import os
@@ -13,6 +14,7 @@ import traceback
 import zlib
 from collections.abc import Callable, Iterable
 from importlib import import_module, metadata
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,6 +49,26 @@ def passes(make: Callable[[], Job], count: int) -> list[dict[str, float]]:
     """Passes follow each other without a pause, so that no side prefetches off the clock."""
     job = make()
     return [_one_pass(job) for _ in range(count)]
+
+
+def timed_values(make: Callable[[], Job]) -> dict[str, list[float]]:
+    """With the wait for each item."""
+    job, found, ends = make(), [], [time.perf_counter()]
+    for item in job.run():
+        found += job.values(item)
+        ends.append(time.perf_counter())
+    return {"values": found, "seconds": [end - began for began, end in pairwise(ends)]}
+
+
+def gil_passes(make: Callable[[], Job], count: int) -> list[dict[str, float]]:
+    """For a process that has gil_clock.c preloaded. A first pass is left out, since it fills the pools."""
+    clock, job, costs = ctypes.CDLL(None), make(), []
+    clock.read_gil_clock.restype = ctypes.c_double
+    clock.start_gil_clock()
+    for _ in range(1 + count):
+        before = clock.read_gil_clock()
+        costs.append({**_one_pass(job), "gil": clock.read_gil_clock() - before})
+    return costs[1:]
 
 
 def evict(path: str | Path) -> None:
@@ -115,8 +137,8 @@ def _answer(side: Any, request: dict[str, Any]) -> Any:
     if request["measure"] == "versions":
         installed = {each.name: each.version for each in metadata.distributions()}
         return {name: version for name, version in installed.items() if name.startswith(side.PACKAGES)}
-    measures = {each.__name__: each for each in (values, passes, cold_pass, footprint, resident, bytes_read)}
-    measure = measures[request["measure"]]
+    measures = values, timed_values, passes, gil_passes, cold_pass, footprint, resident, bytes_read
+    measure = {each.__name__: each for each in measures}[request["measure"]]
     return measure(lambda: getattr(side, request["job"])(**request["arguments"]), **request["options"])
 
 

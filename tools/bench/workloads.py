@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -196,3 +196,13 @@ WORKLOADS = {
         ),
     )
 }
+
+NARROW_TOKENS = replace(
+    WORKLOADS["tokens"],
+    name="narrow",
+    features={
+        "input_ids": tfrecord.Fixed("int32", (TOKENS,)),
+        **dict.fromkeys(("input_mask", "segment_ids"), tfrecord.Fixed("uint8", (TOKENS,))),
+        "label": tfrecord.Fixed("int64"),
+    },
+)

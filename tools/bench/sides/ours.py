@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import time
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain, cycle
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,13 +16,14 @@ import numpy as np
 
 from bench.short_lists import SHORT_LISTS
 from bench.worker import Job, row_checksums
-from bench.workloads import LOG_KEYS, LOGS
+from bench.workloads import LOG_KEYS, LOGS, NARROW_TOKENS
 from bench.workloads import WORKLOADS as STANDARD
 from tfrecord import Dataset, Fixed, Index, Loader, Ragged, build_index, mix, validate
 from tfrecord.inflate.seek import Span
+from tfrecord.read import gather
 
-PACKAGES = ("tfrecord", "numpy", "nvidia-dali", "moto", "pyarrow")
-WORKLOADS = {**STANDARD, SHORT_LISTS.name: SHORT_LISTS}
+PACKAGES = ("tfrecord", "numpy", "nvidia-dali", "s3fs", "pyarrow")
+WORKLOADS = {**STANDARD, SHORT_LISTS.name: SHORT_LISTS, NARROW_TOKENS.name: NARROW_TOKENS}
 
 
 def index(path: str) -> Job:
@@ -36,9 +38,37 @@ def check(path: str) -> Job:
     return Job(lambda: [validate(path)], lambda report: [report.records, report.damage_count])
 
 
-def decode(path: str, workload: str, storage_options: dict[str, Any] | None = None, **options: Any) -> Job:
-    loader = _loader(path, workload, storage_options, **options)
+def decode(path: str, workload: str, **options: Any) -> Job:
+    loader = _loader(path, workload, **options)
     return Job(lambda: loader, _checksums)
+
+
+def decode_within(path: str, workload: str, resident: int, **options: Any) -> Job:
+    """As on a machine where only so many bytes may stay mapped."""
+    loader = _loader(path, workload, **options)
+
+    def run() -> Iterator[Any]:
+        with mock.patch.object(gather, "MAX_RESIDENT", resident):
+            yield from loader
+
+    return Job(run, _checksums)
+
+
+def decode_on(path: str, workload: str, cores: list[int], **options: Any) -> Job:
+    """With a thread for each of these cores."""
+    loader, usual = _loader(path, workload, **options | {"threads": len(cores)}), os.sched_getaffinity(0)
+
+    def run() -> Iterator[Any]:
+        os.sched_setaffinity(0, cores)  # the loop's threads inherit it
+        yield from loader
+        os.sched_setaffinity(0, usual)
+
+    return Job(run, _checksums)
+
+
+def first_batches(path: str, workload: str, count: int, **options: Any) -> Job:
+    loader = _loader(path, workload, **options)
+    return Job(lambda: islice(loader, count), _checksums)
 
 
 def decode_shards(path: str, workload: str, shards: int, **options: Any) -> Job:
@@ -143,20 +173,9 @@ def through_dali(
     return Job(run, checksums)
 
 
-def upload(path: str, bucket: str, storage_options: dict[str, Any]) -> Job:
-    from s3fs import S3FileSystem
-
-    store = S3FileSystem(**storage_options)
-    store.mkdir(bucket)
-    store.pipe({f"{bucket}/{file.name}": file.read_bytes() for file in Path(path).iterdir()})
-    return Job(list)
-
-
-def _loader(
-    path: str, workload: str, storage_options: dict[str, Any] | None = None, **options: Any
-) -> Loader:
+def _loader(path: str, workload: str, **options: Any) -> Loader:
     spec = WORKLOADS[workload]
-    return Loader(Dataset(path, spec.features, storage_options=storage_options), spec.batch_size, **options)
+    return Loader(Dataset(path, spec.features), **{"batch_size": spec.batch_size, **options})
 
 
 def _checksums(batch: dict[str, Any]) -> list[int]:

@@ -46,7 +46,7 @@ def _samples(output: tf.Tensor) -> Any:
 def _feature(output: dict[str, Any]) -> tf.io.FixedLenFeature:
     if output["spec"] in ("Bytes", "Raw"):
         return tf.io.FixedLenFeature((), tf.string)
-    return tf.io.FixedLenFeature(output["shape"], output["dtype"])
+    return tf.io.FixedLenFeature(output["shape"], tf.float32 if output["dtype"] == "float32" else tf.int64)
 
 
 def _assemble(output: dict[str, Any], tensors: list[tf.Tensor]) -> tf.Tensor:
@@ -54,4 +54,4 @@ def _assemble(output: dict[str, Any], tensors: list[tf.Tensor]) -> tf.Tensor:
         return tf.stack(tensors, axis=1)
     if output["spec"] == "Raw":
         return tf.reshape(tf.io.decode_raw(tensors[0], output["dtype"]), [-1, *output["shape"]])
-    return tensors[0]
+    return tensors[0] if output["spec"] == "Bytes" else tf.cast(tensors[0], output["dtype"])
