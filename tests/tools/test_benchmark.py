@@ -71,6 +71,30 @@ def test_the_rows_without_a_peer_are_all_measured(tmp_path):
     assert figures["The index file: size", "a record"] == pytest.approx(12, abs=0.5)
 
 
+def test_the_rows_of_training_at_scale_are_measured(tmp_path):
+    run = measured(tmp_path, "--rows large small-batches cores --workloads tokens --peers")
+    unmapped, *rows = run["tables"]["As people train"]
+    assert "no peer was run" in unmapped["note"]
+    assert all(row["value"] > 0 for row in rows)
+    assert sum("GIL" in row["label"] and row["value"] >= 1 for row in rows) == 2
+
+
+def test_the_gil_clock_counts_python_and_no_native_work(tmp_path, bench):
+    code = """if True:
+        import ctypes, threading, time, zlib
+        clock, data = ctypes.CDLL(None), bytes(1 << 26)
+        clock.read_gil_clock.restype = ctypes.c_double
+        clock.start_gil_clock()
+        for work in (lambda: [n for n in range(10**6)], lambda: zlib.compress(data, 1)):
+            held, cpu = clock.read_gil_clock(), time.process_time()
+            threads = [threading.Thread(target=work) for _ in range(2)]
+            [each.start() for each in threads], [each.join() for each in threads]
+            print(round((clock.read_gil_clock() - held) / (time.process_time() - cpu)))
+    """
+    environment = {**os.environ, "LD_PRELOAD": str(bench("scale").build_gil_clock(tmp_path))}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment).split() == [b"1", b"0"]
+
+
 def test_a_side_with_other_values_is_refused(tmp_path, bench):
     harness = bench("harness").Harness(
         tmp_path, scale=0.001, threads=1, peers={}, passes=1, seconds=0, rounds=1

@@ -55,13 +55,13 @@ def small_batches(harness: Harness, workload: Workload) -> Iterator[Row]:
         return
     usual = contestants.loader(harness, workload, True)
     jobs = {size: usual._replace(arguments={**usual.arguments, "batch_size": size}) for size in (32, 256)}
-    expected = harness.values(usual)
+    expected = contestants.expected(harness, workload, 1)
     warm(usual.arguments["path"])
-    own, small = harness.in_turns(usual, harness.check(jobs[32], expected))
+    own, small = harness.in_turns(usual, harness.check(jobs[32], expected, ordered=False))
     label = "Shuffled batches of 32: share of the rate at the workload's own size"
     yield quotient(label, workload.name, own, small, "%", note=seconds(small.seconds))
 
-    with closing(Worker("ours", harness.work, preload=_build_gil_clock(harness.work))) as worker:
+    with closing(Worker("ours", harness.work, preload=build_gil_clock(harness.work))) as worker:
         for size, job in jobs.items():
             passes = worker.ask("gil_passes", job.job, job.arguments, count=harness.passes * harness.rounds)
             ceilings = [each["cpu"] / each["gil"] for each in passes]
@@ -113,7 +113,7 @@ def fuse(harness: Harness) -> Iterator[Row]:
     )
 
 
-def _build_gil_clock(work: Path) -> Path:
+def build_gil_clock(work: Path) -> Path:
     source, library = Path(__file__).with_name("gil_clock.c"), work / "gil_clock.so"
     if subprocess.run(
         ["cc", "-O2", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=False

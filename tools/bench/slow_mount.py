@@ -20,7 +20,7 @@ class NoMount(Exception):
 
 @contextmanager
 def mount_slowly(folder: Path, at: Path) -> Iterator[Path]:
-    """Gives a file that gets a line for each read: when it began, and its size."""
+    """Gives a file that gets a line for each read: how many were under way with it."""
     at.mkdir(exist_ok=True)
     log = at.with_suffix(".reads")
     with subprocess.Popen(
@@ -40,6 +40,7 @@ def _serve(folder: str, at: str, log_path: str) -> None:
     from mfusepy import FUSE, Operations
 
     log = os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+    under_way: list[int] = []
 
     class Slow(Operations):
         use_ns = True
@@ -53,8 +54,10 @@ def _serve(folder: str, at: str, log_path: str) -> None:
             return os.listdir(folder + path)
 
         def read(self, path: str, size: int, offset: int, fh: int) -> bytes:
-            os.write(log, f"{time.monotonic()} {size}\n".encode())
+            under_way.append(offset)
+            os.write(log, b"%d\n" % len(under_way))
             time.sleep(DELAY)
+            under_way.pop()
             with open(folder + path, "rb") as file:
                 return os.pread(file.fileno(), size, offset)
 
