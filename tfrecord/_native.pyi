@@ -223,39 +223,37 @@ class Measurer:
 
 class Marks:
     def __init__(
-        self,
-        keys: Sequence[tuple[bytes, int, int, int]],
-        common: bool,
-        addresses: _Array,
-        entries: _Array,
-        marks: _Array,
+        self, keys: Sequence[tuple[bytes, int, int, int]], addresses: _Array, entries: _Array, marks: _Array
     ) -> None: ...
 
 class Bundler:
     def __init__(self, marks: Marks, pieces: _Array) -> None: ...
     def sizes(self) -> _Array: ...
-    def reads(self) -> _Array: ...
+    def plan_reads(self, starts: _Array | None) -> _Array:
+        """Straight into the bundles at `starts`, or else into a buffer of their own."""
+
     def write(
-        self, read: _Array, read_status: _Array, buffer: _Array, starts: _Array, sizes: _Array, status: _Array
+        self,
+        read: _Array,
+        read_status: _Array,
+        buffer: _Array,
+        starts: _Array,
+        sizes: _Array,
+        status: _Array,
+        seals: bool,
     ) -> None: ...
 
-def open_bundles(buffer: _Array, starts: _Array, sizes: _Array) -> _Array:
-    """The pieces of all the rows."""
+class Bundles:
+    """An output has `width` steps for each bundle. `fill` is one step, and pads each row."""
 
-def lay_pieces(
-    steps: _Array,
-    firsts: _Array,
-    rows: _Array,
-    counts: _Array,
-    out: _Array,
-    width: int,
-    fill: _Array,
-    repeats_last: bool,
-) -> None:
-    """Copies the pieces' steps to rows of `width` steps. `fill` is one step, and pads each row."""
-
-def number_pieces(rows: _Array, counts: _Array, segments: _Array, positions: _Array, width: int) -> None:
-    """Gives each step its piece's number in the row, from 1, and its position in the piece, as int32s."""
+    def __init__(self, buffer: _Array, starts: _Array, sizes: _Array) -> None: ...
+    def list_pieces(self) -> _Array: ...
+    def lay(
+        self, steps: _Array, firsts: _Array, out: _Array, width: int, fill: _Array, repeats_last: bool
+    ) -> None: ...
+    def decode(self, key: bytes, dtype: int, out: _Array, width: int, fill: _Array) -> bool: ...
+    def number(self, segments: _Array, positions: _Array, width: int) -> None:
+        """Gives each step its piece's number in the row, from 1, and its position in the piece, as int32s."""
 
 def cut_joined(bounds: _Array, width: int, rows: _Array) -> _Array:
     """The first five fields of each piece, for records that lie end to end at these bounds."""

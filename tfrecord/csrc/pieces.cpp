@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
+#include <utility>
 
 #include "backend.h"
 #include "gather.h"
-#include "table.h"
+#include "numbers.h"
 
 namespace tfr {
 namespace {
@@ -16,22 +17,28 @@ constexpr u64 kMinGrain = 256, kMaxGrain = 4096;
 constexpr u64 kFieldSize = 6;                 // a tag, and a length in five bytes
 constexpr i64 kMaxOverhead = 6 * kFieldSize;  // around one key's values, without its name
 
-// What a bundle says of a piece. Its framed record follows. A bundle ends with zeros, as for no steps.
-struct PieceHeader {
-  i64 record, start, count, steps, size;
-};
+constexpr i64 kListStart = kHeaderSize + sizeof(i64);  // in a bundle, after the number of its pieces
 
 bool is_numbers(Form form) { return form == Form::kFloats || form == Form::kIntegers; }
 bool is_one_run(Form form) { return is_numbers(form) || form == Form::kOneString; }
-Kind kind_of(Form form) { return is_numbers(form) ? static_cast<Kind>(form) : kBytesList; }
+
+// Passes over blocks of bytes, and takes the varints that end in them from `count`, while that is sure to
+// last.
+template <u8 kBlock>
+const u8* skip_varints(const u8* p, const u8* end, u64& count) {
+  constexpr u64 kLowBits = 0x0101010101010101;
+  for (; count >= kBlock && end - p >= kBlock; p += kBlock) {
+    u64 ends = 0;  // by words, since GCC 12 miscompiles a sum of bools into one byte
+    for (size_t at = 0; at < kBlock; at += 8) ends += ~load<u64>(p + at) >> 7 & kLowBits;
+    count -= ends * kLowBits >> 56;
+  }
+  return p;
+}
 
 // Passes over `count` values, and never over `end`.
 const u8* skip_values(Form form, const u8* p, const u8* end, u64 count) {
   if (form == Form::kIntegers) {
-    for (; count >= 8 && end - p >= 8; p += 8) {
-      constexpr u64 kLowBits = 0x0101010101010101;
-      count -= (~load<u64>(p) >> 7 & kLowBits) * kLowBits >> 56;  // the varints that end in these bytes
-    }
+    p = skip_varints<8>(skip_varints<64>(p, end, count), end, count);
     for (; count != 0 && p != end; ++p) count -= *p < 0x80;
     return p;
   }
@@ -87,26 +94,6 @@ u8* put_field(u8* out, u32 number, u64 size) {
   for (int shift = 0; shift < 28; shift += 7) *out++ = static_cast<u8>(size >> shift | 0x80);
   *out++ = static_cast<u8>(size >> 28);
   return out;
-}
-
-// As a map of its own, since the maps of a payload merge.
-u8* put_key(u8* out, const std::string& name, Form form, Span values) {
-  const u64 key_size = name.size() - 1, key_field = key_size < 0x80 ? 2 : kFieldSize;
-  const bool has_list = form != Form::kEmpty && form != Form::kSteps;
-  const u64 list_size = values.size() + kFieldSize * is_one_run(form);
-  const u64 value_size = list_size + kFieldSize * has_list;
-  const u64 entry_size = key_field + key_size + kFieldSize + value_size;
-  out = put_field(put_field(out, static_cast<u8>(name[0]), kFieldSize + entry_size), 1, entry_size);
-  if (key_field == kFieldSize) {
-    out = put_field(out, 1, key_size);
-  } else {  // the decoder is quickest with a short length here
-    *out++ = make_tag(1);
-    *out++ = static_cast<u8>(key_size);
-  }
-  out = put_field(std::copy(name.begin() + 1, name.end(), out), 2, value_size);
-  if (has_list) out = put_field(out, kind_of(form), list_size);
-  if (is_one_run(form)) out = put_field(out, 1, values.size());
-  return std::copy(values.begin, values.end, out);
 }
 
 }  // namespace
@@ -165,17 +152,14 @@ void Measurer::set_marks(Span payload, size_t first_entry) {
 }
 
 // The marks come from a file, so everything that a Bundler relies on is checked here.
-Marks::Marks(std::vector<WantedKey> wanted, bool common, std::vector<i64> of_entries,
-             std::vector<Entry> marked, std::vector<Mark> all_marks)
+Marks::Marks(std::vector<WantedKey> wanted, std::vector<i64> of_entries, std::vector<Entry> marked,
+             std::vector<Mark> all_marks)
     : keys(std::move(wanted)),
       addresses(std::move(of_entries)),
       entries(std::move(marked)),
       marks(std::move(all_marks)) {
   bool sound = addresses.size() == entries.size();
-  for (const WantedKey& key : keys) {
-    sound &= !key.name.empty();
-    if (common && is_one_run(key.form)) room_to_cut_ += kMaxOverhead;
-  }
+  for (const WantedKey& key : keys) sound &= !key.name.empty();
   size_t first = 0;
   for (const Entry& entry : entries) {
     firsts.push_back(first);
@@ -190,30 +174,25 @@ Marks::Marks(std::vector<WantedKey> wanted, bool common, std::vector<i64> of_ent
   if (!sound) throw std::invalid_argument("the marks do not fit their entries");
 }
 
-const WantedKey* Marks::find_common(Section section, Span name) const {
-  const auto found = std::find_if(keys.begin(), keys.end(), [&](const WantedKey& key) {
-    return key.name.size() == 1 + name.size() && static_cast<u8>(key.name[0]) == section &&
-           std::memcmp(key.name.data() + 1, name.begin, name.size()) == 0;
-  });
-  return found == keys.end() ? nullptr : &*found;
-}
-
 Bundler::Bundler(const Marks& marks, std::vector<Piece> pieces) : marks_(marks), pieces_(std::move(pieces)) {
-  for (size_t number = 0; number < pieces_.size(); ++number) {
+  excerpts_.reserve(pieces_.size());
+  for (size_t number = 0, row_end = 0; number < pieces_.size(); ++number) {
     const Piece& piece = pieces_[number];
-    if (number == 0 || piece.row != pieces_[number - 1].row) sizes.push_back(kFramingSize);
-    sizes.back() += sizeof(PieceHeader);
+    if (number == row_end) {
+      while (row_end < pieces_.size() && pieces_[row_end].row == piece.row) ++row_end;
+      sizes.push_back(kListStart + static_cast<i64>((row_end - number) * sizeof(Bundled)));
+    }
     const auto [first, last] =
         std::equal_range(marks.addresses.begin(), marks.addresses.end(), piece.address);
     if (first == last) {
-      excerpts_.push_back({{piece.file, piece.offset, piece.size}, number});
-      sizes.back() += piece.size + marks_.room_to_cut(piece);
-      continue;
+      excerpts_.push_back({number, piece.offset, piece.size, sizes.back() += piece.size});
+    } else {
+      sizes.back() += kHeaderSize;
+      for (auto at = first; at != last; ++at) add_excerpt(number, at - marks.addresses.begin());
+      sizes.back() += kFooterSize;
     }
-    sizes.back() += kFramingSize;
-    for (auto at = first; at != last; ++at) add_excerpt(number, at - marks.addresses.begin());
+    if (number + 1 == row_end) sizes.back() += kFooterSize;
   }
-  merge_reads();
 }
 
 void Bundler::add_excerpt(size_t number, size_t entry_number) {
@@ -229,82 +208,95 @@ void Bundler::add_excerpt(size_t number, size_t entry_number) {
   const Mark* last = first + entry.marks - 1;
   first = std::partition_point(first + 1, last, [&](const Mark& mark) { return mark.count <= begin; }) - 1;
   last = std::partition_point(first, last, [&](const Mark& mark) { return mark.count < end; });
-  const Stretch stretch{piece.file, piece.offset + first->offset, last->offset - first->offset};
-  excerpts_.push_back({stretch, number, &entry, first, last, static_cast<u32>(begin), static_cast<u32>(end)});
-  sizes.back() += kMaxOverhead + static_cast<i64>(key.name.size()) + stretch.size;
+  const i64 size = last->offset - first->offset;
+  sizes.back() += kMaxOverhead + static_cast<i64>(key.name.size()) + size;
+  excerpts_.push_back({number, piece.offset + first->offset, size, sizes.back(), &entry, first, last,
+                       static_cast<u32>(begin), static_cast<u32>(end)});
 }
 
-void Bundler::merge_reads() {
-  std::vector<Excerpt*> sorted;
-  for (Excerpt& each : excerpts_) sorted.push_back(&each);
-  // A read is as long as an empty record at least. There are always so many bytes before an excerpt's end.
-  const auto begin_of = [](const Stretch& each) {
-    return std::min(each.offset, each.offset + each.size - static_cast<i64>(kFramingSize));
-  };
-  std::sort(sorted.begin(), sorted.end(), [&](const Excerpt* a, const Excerpt* b) {
-    return std::pair(a->stretch.file, begin_of(a->stretch)) <
-           std::pair(b->stretch.file, begin_of(b->stretch));
-  });
-  i64 start = 0;
-  for (Excerpt* excerpt : sorted) {
-    const auto [file, offset, size] = excerpt->stretch;
-    const i64 begin = begin_of(excerpt->stretch);
-    if (reads.empty() || reads.back().file != file || reads.back().offset + reads.back().size <= begin) {
-      start += reads.empty() ? 0 : reads.back().size;
-      reads.push_back({file, begin, 0});
-    }
-    Stretch& read = reads.back();
-    read.size = std::max(read.size, offset + size - read.offset);
-    excerpt->read = reads.size() - 1;
-    excerpt->start = start + offset - read.offset;
+// To the size of an empty record. There are always so many bytes before an excerpt's end, and so much room.
+Read Bundler::widened(const Excerpt& excerpt) const {
+  const i64 size = std::max<i64>(excerpt.size, kFramingSize);
+  return {pieces_[excerpt.piece].file, excerpt.offset + excerpt.size - size, size, 0};
+}
+
+void Bundler::read_in_place(const i64* starts) {
+  reads.clear();
+  reads.reserve(excerpts_.size());
+  i64 row = pieces_.empty() ? 0 : pieces_[0].row;
+  for (Excerpt& excerpt : excerpts_) {
+    starts += std::exchange(row, pieces_[excerpt.piece].row) != pieces_[excerpt.piece].row;
+    excerpt.read = reads.size();
+    excerpt.start = *starts + excerpt.end - excerpt.size;
+    Read& read = reads.emplace_back(widened(excerpt));
+    read.start = *starts + excerpt.end - read.size;
   }
 }
 
-void Bundler::write(const u8* bytes, const u32* read_status, u8* out, const i64* starts, u32* status) const {
+void Bundler::read_apart() {
+  std::vector<std::pair<Read, Excerpt*>> sorted;
+  sorted.reserve(excerpts_.size());
+  for (Excerpt& each : excerpts_) sorted.emplace_back(widened(each), &each);
+  std::sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) {
+    return std::pair(a.first.file, a.first.offset) < std::pair(b.first.file, b.first.offset);
+  });
+  reads.clear();
+  for (const auto& [own, excerpt] : sorted) {
+    const Read last = reads.empty() ? Read{-1, 0, 0, 0} : reads.back();
+    if (last.file != own.file || last.offset + last.size <= own.offset)
+      reads.push_back({own.file, own.offset, 0, last.start + last.size});
+    Read& read = reads.back();
+    read.size = std::max(read.size, own.offset + own.size - read.offset);
+    excerpt->read = reads.size() - 1;
+    excerpt->start = read.start + excerpt->offset - read.offset;
+  }
+}
+
+void Bundler::write(const u8* bytes, const u32* read_status, u8* out, const i64* starts, u32* status,
+                    bool seals) const {
   auto excerpt = excerpts_.begin();
-  for (size_t row = 0, number = 0; row < sizes.size(); ++row) {
-    u8 *const bundle = out + starts[row], *const end = bundle + sizes[row] - kFooterSize;
-    u8* p = bundle + kHeaderSize;
+  for (size_t row = 0, first = 0, last = 0; row < sizes.size(); ++row, first = last) {
+    while (last < pieces_.size() && pieces_[last].row == pieces_[first].row) ++last;
+    u8 *const bundle = out + starts[row], *const list = bundle + kListStart;
+    u8* record = list + (last - first) * sizeof(Bundled);
     status[row] = 0;
-    for (const i64 own = pieces_[number].row; number < pieces_.size() && pieces_[number].row == own;
-         ++number) {
+    for (size_t number = first; number < last; ++number) {
       const Piece& piece = pieces_[number];
-      u8* const record = p + sizeof(PieceHeader);
-      u8* next = record + kHeaderSize;
+      const bool is_whole = !excerpt->entry;
+      u8 *next = is_whole ? record : std::fill_n(record, kHeaderSize, 0), *end = next;
       for (; excerpt != excerpts_.end() && excerpt->piece == number; ++excerpt) {
         const u8* const from = bytes + excerpt->start;
-        const u64 size = static_cast<u64>(excerpt->stretch.size);
+        const u64 size = static_cast<u64>(excerpt->size);
+        end = bundle + excerpt->end + (is_whole ? 0 : kFooterSize);
         if (!status[row]) status[row] = read_status[excerpt->read];
         if (status[row]) continue;
-        if (!excerpt->entry) {
+        if (is_whole) {
           status[row] = check_record(from, size);
-          const Span payload{from + kHeaderSize, from + size - kFooterSize};
-          const i64 room = marks_.room_to_cut(piece);
-          u8* const cut = room ? write_cut(piece, payload, next, next + payload.size() + room) : nullptr;
-          next = cut ? cut : std::copy(payload.begin, payload.end, next);
+          next = from == record ? end : std::copy_n(from, size, record);
         } else if (crc32c(from, size, excerpt->first->crc) == excerpt->last->crc) {
           next = write_key(*excerpt, from, next);
         } else {
           status[row] = make_status(Code::kDataCrc);
         }
       }
-      // A decoder looks at no framing, and the bundle's own CRC covers the piece from here on.
-      std::fill_n(record, kHeaderSize, 0);
-      next = std::fill_n(next, kFooterSize, 0);
-      store(p, PieceHeader{piece.record, piece.start, piece.count, piece.steps, next - record});
-      p = next;
+      std::fill(next, end, 0);  // so that two reads of the same bytes give the same bundle
+      const i64 size = is_whole ? piece.size : next - record + static_cast<i64>(kFooterSize);
+      store(list + (number - first) * sizeof(Bundled),
+            Bundled{0, piece.record, piece.start, piece.count, piece.steps, is_whole, record - bundle, size});
+      record = end;
     }
-    std::fill(p, end, 0);
     const u64 length = static_cast<u64>(sizes[row]) - kFramingSize;
     store(bundle, length);
     store(bundle + 8, mask_crc(crc32c(bundle, 8)));
-    store(end, mask_crc(crc32c(bundle + kHeaderSize, length)));
+    store(bundle + kHeaderSize, static_cast<i64>(last - first));
+    store(record, seals ? mask_crc(crc32c(bundle + kHeaderSize, length)) : u32{0});
   }
 }
 
+// As a map of its own, since the maps of a payload merge. The bytes may lie later in the excerpt's own room.
 u8* Bundler::write_key(const Excerpt& excerpt, const u8* bytes, u8* out) const {
   const Form form = excerpt.entry->form;
-  const u8* const limit = bytes + excerpt.stretch.size;
+  const u8* const limit = bytes + excerpt.size;
   const auto find = [&](u32 count) {
     if (count == excerpt.last->count) return limit;
     const Mark* const mark = std::partition_point(excerpt.first, excerpt.last,
@@ -312,51 +304,69 @@ u8* Bundler::write_key(const Excerpt& excerpt, const u8* bytes, u8* out) const {
                              1;
     return skip_values(form, bytes + (mark->offset - excerpt.first->offset), limit, count - mark->count);
   };
-  const u8* const begin = find(excerpt.begin);
-  const Span values{begin, std::max(begin, find(excerpt.end))};
+  const u8* const begin = find(excerpt.first_used);
+  const Span values{begin, std::max(begin, find(excerpt.last_used))};
 
-  return put_key(out, marks_.keys[excerpt.entry->key].name, form, values);
+  const std::string& name = marks_.keys[excerpt.entry->key].name;
+  const u64 key_size = name.size() - 1, key_field = key_size < 0x80 ? 2 : kFieldSize;
+  const bool has_list = form != Form::kEmpty && form != Form::kSteps;
+  const u64 list_size = values.size() + kFieldSize * is_one_run(form);
+  const u64 value_size = list_size + kFieldSize * has_list;
+  const u64 entry_size = key_field + key_size + kFieldSize + value_size;
+  out = put_field(put_field(out, static_cast<u8>(name[0]), kFieldSize + entry_size), 1, entry_size);
+  if (key_field == kFieldSize) {
+    out = put_field(out, 1, key_size);
+  } else {  // the decoder is quickest with a short length here
+    *out++ = make_tag(1);
+    *out++ = static_cast<u8>(key_size);
+  }
+  out = put_field(std::copy(name.begin() + 1, name.end(), out), 2, value_size);
+  if (has_list) out = put_field(out, is_numbers(form) ? static_cast<u32>(form) : kBytesList, list_size);
+  if (is_one_run(form)) out = put_field(out, 1, values.size());
+  std::memmove(out, values.begin, values.size());
+  return out + values.size();
 }
 
-// Decoding is most of a row's cost, so a record without marks is cut too. Returns null for a record that
-// has a wanted key in any but the usual encoding of its ruler, or that would not end by `limit`.
-u8* Bundler::write_cut(const Piece& piece, Span payload, u8* out, const u8* limit) const {
-  for (const Section section : {kContext, kFeatureLists}) {
-    const bool is_map = for_each_entry(payload, section, [&](Span name, Message feature) {
-      const WantedKey* const key = out ? marks_.find_common(section, name) : nullptr;
-      if (!key) return;
-      Values values;
-      if (!(is_one_run(key->form) && read_values(feature, values) && values.single_run &&
-            values.kind == kind_of(key->form))) {
-        out = nullptr;
-        return;
-      }
-      const u64 steps = std::min<u64>(piece.count, key->max_steps);
-      auto [begin, end] = values.bytes;
-      begin = skip_values(key->form, begin, end, piece.start * key->per_step);
-      if (piece.start + static_cast<i64>(steps) != piece.steps)
-        end = skip_values(key->form, begin, end, steps * key->per_step);
-      const bool fits = kMaxOverhead + static_cast<i64>(key->name.size()) + (end - begin) <= limit - out;
-      out = fits ? put_key(out, key->name, key->form, {begin, end}) : nullptr;
-    });
-    if (!is_map) return nullptr;
+bool open_bundle(const u8* buffer, i64 start, i64 size, i64 row, std::vector<Bundled>& pieces) {
+  constexpr i64 kSize = sizeof(Bundled);
+  const i64 count = size < kListStart ? 0 : load<i64>(buffer + start + kHeaderSize);
+  if (count <= 0 || count > (size - kListStart) / kSize) return false;
+  for (i64 number = 0; number < count; ++number) {
+    Bundled& piece = pieces.emplace_back(load<Bundled>(buffer + start + kListStart + number * kSize));
+    if (piece.offset < 0 || piece.size < static_cast<i64>(kFramingSize) || piece.size > size - piece.offset)
+      return false;
+    piece.row = row;
+    piece.offset += start;
   }
-  return out;
+  return true;
 }
 
-bool open_bundle(const u8* buffer, i64 start, i64 size, i64 row, std::vector<Piece>& pieces) {
-  constexpr i64 kSize = sizeof(PieceHeader);
-  const i64 end = start + size - static_cast<i64>(kFooterSize);
-  const size_t before = pieces.size();
-  for (i64 at = start + static_cast<i64>(kHeaderSize); end - at >= kSize;) {
-    const auto header = load<PieceHeader>(buffer + at);
-    if (header.count == 0) break;
-    at += kSize;
-    if (header.size < static_cast<i64>(kFramingSize) || header.size > end - at) return false;
-    pieces.push_back({row, header.record, header.start, header.count, header.steps, 0, 0, at, header.size});
-    at += header.size;
+bool decode_steps(const u8* buffer, const Bundled& piece, std::string_view key, Dtype dtype, u64 per_step,
+                  u8* out, const u8* limit) {
+  const u8* const record = buffer + piece.offset;
+  const Form form = dtype == Dtype::kF32 ? Form::kFloats : Form::kIntegers;
+  Message feature{};
+  Values values;
+  const auto keep_last = [&](Span name, Message value) {
+    if (key == std::string_view(reinterpret_cast<const char*>(name.begin), name.size())) feature = value;
+  };
+  if (!for_each_entry({record + kHeaderSize, record + piece.size - kFooterSize}, kContext, keep_last) ||
+      !read_values(feature, values) || !values.single_run || values.kind != static_cast<Kind>(form)) {
+    return false;
   }
-  return pieces.size() != before;
+  const u8* const end = values.bytes.end;
+  const u8* p = skip_values(form, values.bytes.begin, end, piece.is_whole ? piece.start * per_step : 0);
+  const u64 count = piece.count * per_step;
+  const bool goes_on = piece.is_whole && piece.start + piece.count != piece.steps;
+  if (form == Form::kIntegers) {  // with room to spare, the last values are as quick as the others
+    const u64 room = goes_on ? count : Span{out, limit}.size() / item_size(dtype);
+    if (backend.decode_varints(p, end, out, room, dtype) != count) return false;
+  } else {
+    if (count > Span{p, end}.size() / 4) return false;
+    std::memcpy(out, p, 4 * count);
+    p += 4 * count;
+  }
+  return p == end || goes_on;
 }
 
 void fit_lengths(const i64* lengths, size_t count, i64 room, size_t open_rows, i64* rows) {

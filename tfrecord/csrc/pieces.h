@@ -4,16 +4,19 @@
 // the values, each with the payload's CRC up to there. The bytes between any two marks can then be checked
 // alone, by continuing the first mark's CRC, so a piece reads little more than it uses.
 //
-// A row travels as a bundle: one framed record whose payload holds its pieces. A piece is a whole record, or
-// a small Example of the keys that are read, each cut down to the piece's steps. So the stages between
-// reading and decoding treat a row as they treat any record, and the usual specs decode a piece.
+// A row travels as a bundle: one framed record whose payload lists its pieces and then holds them. A piece is
+// a whole record, or a small Example of the keys that are read, each cut down to the piece's steps. So the
+// stages between reading and decoding treat a row as they treat any record, and the usual specs decode a
+// piece.
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "bytes.h"
+#include "table.h"
 #include "wire.h"
 
 namespace tfr {
@@ -68,32 +71,25 @@ struct Piece {
   i64 record;  // its id in the view that was cut
   i64 start, count;
   i64 steps;                        // of the whole record
-  i64 address, file, offset, size;  // of the record; in an opened bundle, the last two are in the buffer
+  i64 address, file, offset, size;  // of the record
 };
 
-// The keys that a view's pieces need, and their marks in its large records.
-class Marks {
- public:
-  // The keys are `common` if every record is read for just these. Throws std::invalid_argument.
-  Marks(std::vector<WantedKey> keys, bool common, std::vector<i64> addresses, std::vector<Entry> entries,
+// The marks of the wanted keys in a view's large records.
+struct Marks {
+  // Throws std::invalid_argument unless the marks fit their entries.
+  Marks(std::vector<WantedKey> keys, std::vector<i64> addresses, std::vector<Entry> entries,
         std::vector<Mark> marks);
-
-  // The most that cutting a record without marks adds to its size, or 0 if it stays whole.
-  i64 room_to_cut(const Piece& piece) const { return piece.count == piece.steps ? 0 : room_to_cut_; }
-  const WantedKey* find_common(Section section, Span name) const;
 
   std::vector<WantedKey> keys;
   std::vector<i64> addresses;  // of each entry's record, in rising order
   std::vector<Entry> entries;
   std::vector<size_t> firsts;  // of each entry's marks
   std::vector<Mark> marks;
-
- private:
-  i64 room_to_cut_ = 0;
 };
 
-struct Stretch {
+struct Read {
   i64 file, offset, size;
+  i64 start;  // in the buffer
 };
 
 // Makes the bundles of some rows. The pieces come in the order of their rows, and each row has one at least.
@@ -101,36 +97,56 @@ class Bundler {
  public:
   Bundler(const Marks& marks, std::vector<Piece> pieces);
 
-  std::vector<i64> sizes;      // of each row's bundle
-  std::vector<Stretch> reads;  // in stored order; no two overlap
+  std::vector<i64> sizes;   // of each row's bundle
+  std::vector<Read> reads;  // as they were last planned; each is as long as an empty record at least
 
-  // `bytes` has the reads end to end. Each bundle gets the status of its first piece that fails.
-  void write(const u8* bytes, const u32* read_status, u8* out, const i64* starts, u32* status) const;
+  // Plans reads straight into the bundles, which start at `starts`. They may overlap in the files.
+  void read_in_place(const i64* starts);
+
+  // Plans reads that lie end to end in a buffer of their own, in stored order. No two overlap.
+  void read_apart();
+
+  // `bytes` is the buffer of the reads. Each bundle gets the status of its first piece that fails.
+  // Unless `seals`, its own CRC is not written.
+  void write(const u8* bytes, const u32* read_status, u8* out, const i64* starts, u32* status,
+             bool seals) const;
 
  private:
   // A whole record, or the part of one key between two marks.
   struct Excerpt {
-    Stretch stretch;
     size_t piece;
+    i64 offset, size;  // in the piece's file
+    i64 end;           // of its room in the bundle
     const Entry* entry = nullptr;
     const Mark *first = nullptr, *last = nullptr;
-    u32 begin = 0, end = 0;  // of the values that are used
+    u32 first_used = 0, last_used = 0;  // of the values
     size_t read = 0;
-    i64 start = 0;  // among the bytes of all the reads
+    i64 start = 0;  // in the buffer of the reads
   };
 
   void add_excerpt(size_t piece, size_t entry);
-  void merge_reads();
+  Read widened(const Excerpt& excerpt) const;
   u8* write_key(const Excerpt& excerpt, const u8* bytes, u8* out) const;
-  u8* write_cut(const Piece& piece, Span payload, u8* out, const u8* limit) const;
 
   const Marks& marks_;
   std::vector<Piece> pieces_;
   std::vector<Excerpt> excerpts_;
 };
 
+// A piece in its bundle.
+struct Bundled {
+  i64 row, record, start, count, steps;
+  i64 is_whole;      // it is the stored record, so no key is cut
+  i64 offset, size;  // of its framed record: in the bundle, and once that is opened, in the buffer
+};
+
 // Appends the pieces of the framed bundle at buffer[start]. Returns false if it is none.
-bool open_bundle(const u8* buffer, i64 start, i64 size, i64 row, std::vector<Piece>& pieces);
+bool open_bundle(const u8* buffer, i64 start, i64 size, i64 row, std::vector<Bundled>& pieces);
+
+// The short way to a piece's steps of `per_step` numbers: it decodes no others, and writes them straight to
+// their row. It may write up to `limit`. Returns false for any but the usual encoding, and for any error.
+bool decode_steps(const u8* buffer, const Bundled& piece, std::string_view key, Dtype dtype, u64 per_step,
+                  u8* out, const u8* limit);
 
 // Gives each length the number of its row: the first of the last `open_rows` rows in which it fits.
 void fit_lengths(const i64* lengths, size_t count, i64 room, size_t open_rows, i64* rows);

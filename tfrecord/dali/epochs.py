@@ -22,7 +22,7 @@ class Epochs:
     def __init__(self, feed: Feed, pipe: Any) -> None:
         self._feed, self._pipe = feed, weakref.ref(pipe)
         self._depth = int(pipe.cpu_queue_size + (pipe.gpu_queue_size if pipe.exec_separated else 0))
-        self._batches: Generator[Delivery, None, None] | None = None
+        self._batches: Generator[tuple[Batch, Step], None, None] | None = None
         self._queue: Prefetched | None = None
         self._is_first = True
 

@@ -80,8 +80,7 @@ class Joined(Cut):
         self.length = -(-int(self._bounds[-1]) // width)
 
     def find_pieces(self, rows: Integers) -> Pieces:
-        found = _native.cut_joined(self._bounds, self._width, np.ascontiguousarray(rows, np.int64))
-        return Pieces(*found.view(np.int64).reshape(-1, 5).T)
+        return Pieces(*_native.cut_joined(self._bounds, self._width, np.ascontiguousarray(rows, np.int64)))
 
     def count_rows_before(self, records: Integers) -> Integers:
         return -(-self._bounds[records] // self._width)

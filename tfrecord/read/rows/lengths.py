@@ -208,16 +208,13 @@ class _MarkTable:
 
     def __init__(self) -> None:
         self._keys: list[WantedKey] = []
-        self._numbers: dict[tuple[WantedKey, ...], dict[bytes, int]] = {}
         self._addresses = [np.zeros(0, np.int64)]
         self._entries, self._marks = [np.zeros((0, 5), np.uint32)], [np.zeros((0, 3), np.uint32)]
 
     def add_keys(self, keys: list[WantedKey]) -> dict[bytes, int]:
-        """Takes those of one set, and returns their numbers."""
-        if (own := tuple(keys)) not in self._numbers:
-            self._numbers[own] = {key[0]: number for number, key in enumerate(keys, len(self._keys))}
-            self._keys += keys
-        return self._numbers[own]
+        """Returns their numbers."""
+        first, self._keys = len(self._keys), self._keys + keys
+        return {key[0]: number for number, key in enumerate(keys, first)}
 
     def add_file(self, measures: Measures, numbers: dict[bytes, int], first_address: int) -> None:
         marked = measures.entries[measures.entries[:, MARKS] > 0]
@@ -229,4 +226,4 @@ class _MarkTable:
 
     def finish(self) -> _native.Marks:
         tables = (np.concatenate(each) for each in (self._addresses, self._entries, self._marks))
-        return _native.Marks(self._keys, len(self._numbers) == 1, *map(np.ascontiguousarray, tables))
+        return _native.Marks(self._keys, *map(np.ascontiguousarray, tables))

@@ -20,13 +20,14 @@ from tfrecord.read.rows.cuts import Pieces, Recipe
 from tfrecord.read.rows.measures import count_steps
 from tfrecord.schema.arguments import as_filler
 from tfrecord.schema.batches import grouped, shaped
+from tfrecord.schema.feature import Site, stored_key
 from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, VarLen
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.raw import Raw
 from tfrecord.schema.rows import Mask, RecordId
 from tfrecord.schema.spec import Features, Spec
-from tfrecord.schema.table import Assemble, Decoded, Misfit, Pad, Table
+from tfrecord.schema.table import DTYPES, Assemble, Decoded, Misfit, Pad, Table
 
 MAX_STRIDE = 1 << 31  # no record has so many steps
 IDLE_BUFFERS = 8  # for each output
@@ -143,28 +144,54 @@ class Joiner:
             for name, output in self._types.items()
             if (step := _type_of_step(output)).is_dense
         }
+        self._plain_columns = {  # of lists of numbers that need no conversion but to a narrower integer
+            name: spec.column(Site(stored_key(spec.key, name)))
+            for name, spec in specs.items()
+            if isinstance(spec, VarLen) and (spec.output_type.dtype.kind != "f" or spec.dtype == np.float32)
+        }
+        self._is_plain = self._recipe.packs and len(self._plain_columns) == len(specs)
 
-    def join(self, bundles: Records, max_claimed: int | None) -> dict[str, Any]:
-        columns = _native.open_bundles(bundles.buffer, bundles.starts, bundles.sizes)
-        *described, _, _, starts, sizes = columns.view(np.int64).reshape(-1, 9).T.copy()
-        pieces, count = Pieces(*described), len(starts)
-        records = Records(
-            bundles.buffer, starts, sizes, np.zeros(count, np.uint32), pieces.records, np.ones(count, bool)
-        )
-        batch = self._get_decoder(max_claimed if len(bundles) > 1 else None).decode(records)
-        if batch is None:  # reading the whole record will tell what is wrong
-            raise Misfit(int(pieces.rows[np.flatnonzero(records.status)[0]]), 0, "")
-        for name, size in self._recipe.sizes.items():
-            batch[name] = self._cut(name, batch[name], size, pieces, len(bundles))
-        width = self._recipe.width
+    def join(self, records: Records, max_claimed: int | None) -> dict[str, Any]:
+        bundles = _native.Bundles(records.buffer, records.starts, records.sizes)
+        rows, width = len(records), self._recipe.width
+        if not (self._is_plain and (batch := self._decode_plain(bundles, rows))):
+            batch, pieces = self._decode(bundles, records, max_claimed)
         if self._recipe.packs:
-            segments, positions = self._allocate(np.dtype(np.int32), 2, len(bundles), width)
-            _native.number_pieces(pieces.rows, pieces.counts, segments, positions, width)
+            segments, positions = self._allocate(np.dtype(np.int32), 2, rows, width)
+            bundles.number(segments, positions, width)
             return {**batch, "segment_ids": segments, "positions": positions}
         valid = {"valid": np.arange(width) < pieces.counts[:, None]} if self._recipe.pad else {}
         return {**batch, "step": pieces.starts, **valid}
 
-    def _cut(self, name: str, output: Any, size: int, pieces: Pieces, rows: int) -> Any:
+    def _decode_plain(self, bundles: _native.Bundles, rows: int) -> dict[str, Any] | None:
+        """The short way to packed rows. It leaves odd encodings and errors to `_decode`."""
+        batch, width = {}, self._recipe.width
+        for name, column in self._plain_columns.items():
+            blank = self._blanks[name]
+            batch[name] = out = self._allocate(blank.dtype, rows, width, *blank.shape)
+            key, dtype = column.key.encode(), DTYPES.index(column.dtype)
+            if not bundles.decode(key, dtype, bytes_of(out), width, bytes_of(blank)):
+                return None
+        return batch
+
+    def _decode(
+        self, bundles: _native.Bundles, rows: Records, max_claimed: int | None
+    ) -> tuple[dict[str, Any], Pieces]:
+        *described, _, starts, sizes = bundles.list_pieces()
+        pieces, count = Pieces(*described), len(starts)
+        records = Records(
+            rows.buffer, starts, sizes, np.zeros(count, np.uint32), pieces.records, np.ones(count, bool)
+        )
+        batch = self._get_decoder(max_claimed if len(rows) > 1 else None).decode(records)
+        if batch is None:  # reading the whole record will tell what is wrong
+            raise Misfit(int(pieces.rows[np.flatnonzero(records.status)[0]]), 0, "")
+        for name, size in self._recipe.sizes.items():
+            batch[name] = self._cut(name, batch[name], size, bundles, pieces, len(rows))
+        return batch, pieces
+
+    def _cut(
+        self, name: str, output: Any, size: int, bundles: _native.Bundles, pieces: Pieces, rows: int
+    ) -> Any:
         """A piece has all of its record's steps, or else begins at its own first step."""
         lengths, counts = count_steps(output), np.minimum(pieces.counts, size)
         skips = pieces.starts
@@ -177,11 +204,9 @@ class Joiner:
         if (blank := self._blanks.get(name)) is None:
             return self._cut_each(output, skips, counts, size, self._types[name])
         values, bounds, _ = output.__tfrecord__()
-        if len(values) == rows * size and np.array_equal(lengths, counts):  # the pieces fill the rows
-            return values.reshape(rows, size, *blank.shape)
         out = self._allocate(blank.dtype, rows, size, *blank.shape)
-        laid = pieces.rows, counts, bytes_of(out), size, bytes_of(blank), self._recipe.pad == "edge"
-        _native.lay_pieces(bytes_of(values), bounds[:-1] + skips, *laid)
+        laid = bytes_of(out), size, bytes_of(blank), self._recipe.pad == "edge"
+        bundles.lay(bytes_of(values), bounds[:-1] + skips, *laid)
         return out
 
     def _cut_each(self, output: Any, skips: Integers, counts: Integers, size: int, whole: OutputType) -> Any:

@@ -14,6 +14,7 @@ from tfrecord.base.buffers import Allocate, BufferPool, fresh
 from tfrecord.format.records import Bypass, Records
 from tfrecord.read.file_sets import FileSets
 from tfrecord.read.gather import Gatherer
+from tfrecord.read.indirect import IndirectFiles
 from tfrecord.read.omissions import Region
 from tfrecord.read.reader import Reader
 from tfrecord.read.rows.view import RowSet, RowTable
@@ -22,13 +23,19 @@ from tfrecord.read.views import Whole
 
 Rows = Integers | slice
 
+MAX_WASTE = 0.1  # the share of their bytes that remote windows may fetch in vain, to spare requests
+
 
 class RowGatherer(Gatherer):
     """Takes the addresses of rows. A mix may have sets of plain records among them."""
 
-    def __init__(self, files: FileSets, threads: int, for_epochs: bool) -> None:
+    def __init__(self, files: FileSets, threads: int, for_epochs: bool, seals: bool) -> None:
+        """With `seals`, a bundle has a CRC of its own even if `gather` is to check it."""
         super().__init__(cast("RowTable", files.table()).stored, threads, for_epochs)
         self._files, self._scratch = files, BufferPool(threads + 1)
+        self._seals = seals
+        if self._indirect and any(isinstance(each, RowSet) and not each.recipe.packs for each in files.sets):
+            self._indirect = IndirectFiles(self._table, threads, MAX_WASTE)
         self._first_files = offsets_of(np.array([len(each.paths) for each in files.sets])).tolist()
 
     def find_sizes(self, addresses: Integers) -> Integers:
@@ -66,11 +73,13 @@ class RowGatherer(Gatherer):
         buffer, starts = allocate(int(bounds[-1])), bounds[:-1]
         for number, rows, bundler in plans:
             if bundler:
-                places = self._list_reads(number, bundler)
-                read = self.read(places, places.starts, self._scratch.take, False, None, prepared)
-                bundler.write(
-                    read.buffer, read.status, buffer, starts[rows], sizes[rows], own := status[rows]
-                )
+                # A window of many rows, or a file that is not local and plain, needs few and sorted reads.
+                in_place = check and self._table.all_direct
+                places = self._list_reads(number, bundler, starts[rows] if in_place else None)
+                room = (lambda _: buffer) if in_place else self._scratch.take
+                read = self.read(places, places.starts, room, False, None, prepared)
+                framed = buffer, starts[rows], sizes[rows], (own := status[rows])
+                bundler.write(read.buffer, read.status, *framed, self._seals or not check)
                 status[rows] = own
             else:
                 read = super().gather(self.find_stored(addresses[rows]), self._scratch.take, check)
@@ -94,10 +103,12 @@ class RowGatherer(Gatherer):
     def _locate_plain(self, addresses: Integers) -> Places:
         return self._table.locate(self.find_stored(addresses))
 
-    def _list_reads(self, number: int, bundler: _native.Bundler) -> Places:
-        files, offsets, sizes = bundler.reads().view(np.int64).reshape(-1, 3).T.copy()
-        bounds, status = offsets_of(sizes), np.zeros(len(sizes), np.uint32)
-        return Places(files + self._first_files[number], offsets, sizes, bounds[:-1], int(bounds[-1]), status)
+    def _list_reads(
+        self, number: int, bundler: _native.Bundler, bundle_starts: Integers | None = None
+    ) -> Places:
+        files, offsets, sizes, starts = bundler.plan_reads(bundle_starts)
+        total, status = int(starts[-1] + sizes[-1]) if len(sizes) else 0, np.zeros(len(sizes), np.uint32)
+        return Places(files + self._first_files[number], offsets, sizes, starts, total, status)
 
 
 class RowReader(Reader):
@@ -112,7 +123,7 @@ class RowReader(Reader):
         return self.gatherer.find_sizes(self._addresses(ids))
 
     def _make_gatherer(self, threads: int, for_epochs: bool) -> Gatherer:
-        return RowGatherer(self._files, threads, for_epochs)
+        return RowGatherer(self._files, threads, for_epochs, self.decoder.checks_crcs)
 
     def _skip_or_raise(self, failed: Records, record_id: int) -> None:
         """The source reads the row's records whole, so the errors and the policy are its own."""

@@ -114,7 +114,7 @@ class RowSet(FileSet):
         files, offsets, sizes, _, _, status = self.source.table().locate(addresses)
         if np.count_nonzero(status):  # the index has gone bad; the piece will fail its checks
             offsets[status != 0], sizes[status != 0] = 0, FRAMING_SIZE
-        return _native.Bundler(self._marks, np.array([*pieces, addresses, files, offsets, sizes]).T.copy())
+        return _native.Bundler(self._marks, np.array([*pieces, addresses, files, offsets, sizes]))
 
     def _estimate_row_size(self) -> int:
         """Block order depends on it. As a power of two, it seldom changes with the features."""
