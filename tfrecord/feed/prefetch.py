@@ -6,11 +6,11 @@ Where a step's own records would be slow to reach, it reads a window of several 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ IN_ORDER_WINDOW_BYTES = 4 << 20  # for each thread
 LARGE_RECORD = 32 << 10  # about the bytes that cost as much to copy as one more read does
 STEP_COST = 1 << 10  # about the bytes that a waiting step takes
 
+Item = TypeVar("Item")
 # Gives a window's records in the order of their ids, or None if each step is to gather its own.
 Staged = Task[Records | None]
 
@@ -146,7 +147,10 @@ class Prefetcher:
         self._maker, self._grouping = maker, grouping
         self._workers, self._stager = Workers(threads, "tfrecord-decode"), Stager(maker.reader)
         self._start_lane = partial(Lane, self._workers, threads, depth)
-        self._lanes = [self._start_lane(_list_jobs(steps, maker, grouping, self._stager, self._workers))]
+        plans = map(partial(_plan_jobs, maker, grouping, self._stager, self._workers), steps)
+        # Groups are begun early, or every thread would wait for the same one to transform its batches.
+        early = _look_ahead(plans, threads if maker.last_work else 0)
+        self._lanes = [self._start_lane(job for jobs, _ in early for job in jobs)]
 
     def next(self) -> Finished | FinishedGroup | None:
         while self._lanes:
@@ -166,19 +170,32 @@ class Prefetcher:
         self._workers.close()
 
 
-def _list_jobs(
-    steps: Iterator[Step], maker: BatchMaker, grouping: Grouping, stager: Stager, workers: Workers
-) -> Iterator[Job]:
+def _plan_jobs(
+    maker: BatchMaker, grouping: Grouping, stager: Stager, workers: Workers, step: Step
+) -> Iterable[Job]:
     """A transform may be slow, or give large results, so each of a group's batches gets a job for that."""
-    for step in steps:
-        staged = stager.stage(step.draw)
-        if step.group_size == 1 or maker.last_work is None:
-            yield partial(grouping.run, step.group_size, _plan_job(maker, grouping, staged, step))
-        else:
-            make = partial(_make_each, maker, step, staged, grouping)
-            group = workers.submit(partial(grouping.run, step.group_size, make))
-            for number, each in enumerate(step.split()):
-                yield partial(_finish_one, maker, group, number, each, staged)
+    staged = stager.stage(step.draw)
+    if step.group_size == 1 or maker.last_work is None:
+        return [partial(grouping.run, step.group_size, _plan_job(maker, grouping, staged, step))]
+    make = partial(_make_each, maker, step, staged, grouping)
+    group = workers.submit(partial(grouping.run, step.group_size, make))
+    return (partial(_finish_one, maker, group, *each, staged) for each in enumerate(step.split()))
+
+
+def _look_ahead(items: Iterator[Item], count: int) -> Iterator[tuple[Item, deque[Item]]]:
+    """Each item, with up to `count` that follow it. An error comes after the items before it."""
+    following: deque[Item] = deque()
+    try:
+        for item in items:
+            following.append(item)
+            if len(following) > count:
+                yield following.popleft(), following
+    except Exception:
+        while following:
+            yield following.popleft(), following
+        raise
+    while following:
+        yield following.popleft(), following
 
 
 def _plan_job(maker: BatchMaker, grouping: Grouping, staged: list[Staged], step: Step) -> Job:
@@ -324,18 +341,9 @@ def _copy_from_windows(ids: Integers, windows: list[Records], allocate: Allocate
 
 def with_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[Step]:
     """Makes windows of neighbouring steps, so that a compressed span is inflated once for them all."""
-    groups = _share_windows(steps, reader, threads)
-    current = next(groups, None)
-    while current:
-        try:
-            following, error = next(groups, None), None
-        except Exception as raised:  # a sampler's, which comes after the steps before it
-            following, error = None, raised
-        upcoming = following[0].draw.windows if following else ()
+    for current, following in _look_ahead(_share_windows(steps, reader, threads), 1):
+        upcoming = following[0][0].draw.windows if following else ()
         yield from (step._replace(draw=step.draw._replace(upcoming=upcoming)) for step in current)
-        if error:
-            raise error
-        current = following
 
 
 def _share_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[list[Step]]:
