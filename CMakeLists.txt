@@ -20,7 +20,7 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS
 set_source_files_properties(
   tfrecord/csrc/python/bind_batches.cpp tfrecord/csrc/python/bind_keys.cpp
   tfrecord/csrc/python/bind_pieces.cpp tfrecord/csrc/python/bind_write.cpp
-  PROPERTIES COMPILE_OPTIONS -O3)
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-tree-slp-vectorize")
 target_link_libraries(_native PRIVATE tfrecord_core)
 
 install(TARGETS _native LIBRARY DESTINATION tfrecord)

@@ -1,9 +1,20 @@
 // CRC32C algebra, and the interleaved loop that every hardware back end shares.
 #pragma once
 
+#ifdef __SSE4_2__
+#include <nmmintrin.h>
+#endif
+
 #include "bytes.h"
 
 namespace tfr {
+
+#ifdef __SSE4_2__
+struct Sse42 {
+  TFR_SHARED static u64 word(u64 crc, u64 data) { return _mm_crc32_u64(crc, data); }
+  TFR_SHARED static u32 byte(u32 crc, u8 data) { return _mm_crc32_u8(crc, data); }
+};
+#endif
 
 // x^(8 * size): multiplying a CRC by it accounts for `size` more bytes after it.
 constexpr u32 crc_advance_factor(u64 size) {
@@ -51,16 +62,29 @@ inline u32 crc_three_streams(u32 crc, const u8*& data, size_t& size) {
   return crc;
 }
 
+// Takes bytes until the rest is whole words. Sizes vary, so it takes no branch on how many: zeros in front
+// leave a register of zero as it is, and the true register is added to the first four bytes.
+template <class Instruction>
+TFR_SHARED u32 crc_odd_bytes(u32 crc, const u8*& data, size_t& size) {
+  if (size < 8) {
+    for (; size > 0; ++data, --size) crc = Instruction::byte(crc, *data);
+    return crc;
+  }
+  const size_t odd = size % 8;
+  const u64 word = (load<u64>(data) ^ crc) << (63 - 8 * odd) << 1;
+  data += odd, size -= odd;
+  return static_cast<u32>(Instruction::word(0, word) ^ u64{crc} >> 8 * odd);
+}
+
 template <class Instruction>
 inline u32 crc32c_interleaved(u32 crc, const u8* data, size_t size) {
-  crc = ~crc;
+  crc = crc_odd_bytes<Instruction>(~crc, data, size);
   if (size >= 3 * 64) {
     crc = crc_three_streams<Instruction, 4096>(crc, data, size);
     crc = crc_three_streams<Instruction, 256>(crc, data, size);
     crc = crc_three_streams<Instruction, 64>(crc, data, size);
   }
   for (; size >= 8; data += 8, size -= 8) crc = static_cast<u32>(Instruction::word(crc, load<u64>(data)));
-  for (; size > 0; ++data, --size) crc = Instruction::byte(crc, *data);
   return ~crc;
 }
 

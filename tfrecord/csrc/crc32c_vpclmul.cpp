@@ -76,19 +76,23 @@ inline u64 crc_block(u64 crc, const u8*& data, size_t size) {
          streams[2];
 }
 
+inline u32 crc_words(u64 crc, const u8* data, const u8* end) {
+  for (; data != end; data += 8) crc = _mm_crc32_u64(crc, load<u64>(data));
+  return static_cast<u32>(crc);
+}
+
+// Apart, so that a header or a short record does not pay for its registers.
+__attribute__((noinline)) u32 crc_blocks(u64 crc, const u8* data, const u8* end) {
+  for (size_t size; (size = static_cast<size_t>(end - data)) >= kMinBlock;)
+    crc = crc_block(crc, data, std::min(size, kMaxBlock));
+  return crc_words(crc, data, end);
+}
+
 }  // namespace
 
-u32 crc32c_vpclmul(u32 start, const u8* data, size_t size) {
-  const u8* const end = data + size;
-  u64 wide = ~start;
-  while ((size = static_cast<size_t>(end - data)) >= kMinBlock)
-    wide = crc_block(wide, data, std::min(size, kMaxBlock));
-  for (; size >= 8; data += 8, size -= 8) wide = _mm_crc32_u64(wide, load<u64>(data));
-  u32 crc = static_cast<u32>(wide);
-  if (size & 4) crc = _mm_crc32_u32(crc, load<u32>(data));
-  if (size & 2) crc = _mm_crc32_u16(crc, load<u16>(data + (size & 4)));
-  if (size & 1) crc = _mm_crc32_u8(crc, end[-1]);
-  return ~crc;
+u32 crc32c_vpclmul(u32 crc, const u8* data, size_t size) {
+  crc = crc_odd_bytes<Sse42>(~crc, data, size);
+  return ~(size < kMinBlock ? crc_words(crc, data, data + size) : crc_blocks(crc, data, data + size));
 }
 
 // Each vector is loaded once, and is both stored and folded from its register.

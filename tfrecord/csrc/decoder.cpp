@@ -186,10 +186,8 @@ size_t write_integer_lists(const Column& column, Features features, const u8*, R
   Span runs[kTileRows];
   const size_t rows = read_lists<kInt64List>(features, runs);
   if (rows == 0) return 0;
-  constexpr size_t kPadding = 64;  // of zeros, which spares the decoding loop its slow end
-  u8 joined[sizeof(Tail) + kTileRows * kMaxShortRun + kPadding];
-  u8 *const end = std::end(joined) - kPadding, *begin = end;
-  std::memset(end, 0, kPadding);
+  u8 joined[sizeof(Tail) + kTileRows * kMaxShortRun];
+  u8* begin = std::end(joined);
   u8* const lengths = output.lengths.room_for(rows * sizeof(i64));
   u64 total = 0;
   for (size_t row = rows; row-- != 0;) {
@@ -210,10 +208,9 @@ size_t write_integer_lists(const Column& column, Features features, const u8*, R
     total += count;
   }
   const u8* p = begin;
-  const u64 size = item_size(column.dtype), room = total + kPadding;
-  if (backend.decode_varints(p, end + kPadding, output.values.room_for(room * size), room, column.dtype) !=
-      room)
-    return 0;
+  const u64 size = item_size(column.dtype), room = total + 64;  // decoding is quicker with room to spare
+  u8* const out = output.values.room_for(room * size);
+  if (backend.decode_varints(p, std::end(joined), out, room, column.dtype) != total) return 0;
   output.values.advance(total * size);
   output.lengths.advance(rows * sizeof(i64));
   return rows;

@@ -8,7 +8,9 @@ const u8* Layouts::follow(u64 hash, Span map, const u8** __restrict starts) cons
   const u8* p = map.begin;
   for (const Step* step = &steps_[first_steps_[hash >> (64 - kHashBits)]];; ++step) {
     const u64 length = p[1];
-    const u8 *const value = p + step->size, *const next = p + 2 + length;
+    const u8 *const value = p + step->size, *next = p + 2;
+    asm("" : "+r"(next));  // so that only one addition waits for the length
+    next += length;
     if (TFR_RARELY(next > map.end) || TFR_RARELY(value > next)) return p;
     // With the footer, eight bytes follow the start of any entry that can hold a head.
     if (TFR_RARELY((load<u64>(p) & step->first_mask) != step->first)) return p;

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "backend.h"
 #include "source.h"
 
 namespace tfr {
@@ -46,6 +47,21 @@ class Prober {
 
   // A payload is not touched unless `verify` is set, and never if it would end after `limit`.
   Record probe(u64 offset, bool verify, u64 limit = kUnknownSize);
+
+  // The short way over small records. Calls visit(offset, length, CRC) for each flawless one that follows
+  // `offset`, while they start before `end` and lie in the block at hand.
+  template <class Visit>
+  void skim(u64 offset, u64 end, bool verify, Visit visit) {
+    if (parse_examples_) return;
+    for (Span rest = reader_.view(offset, 0); offset < end && rest.size() >= kFramingSize;) {
+      const u64 length = load<u64>(rest.begin);
+      if (length > rest.size() - kFramingSize || !header_is_sound(rest.begin)) return;
+      const u32 crc = load<u32>(rest.begin + kHeaderSize + length);
+      if (verify && mask_crc(crc32c(rest.begin + kHeaderSize, length)) != crc) return;
+      visit(offset, length, crc);
+      offset += kFramingSize + length, rest.begin += kFramingSize + length;
+    }
+  }
 
   // The first offset in [begin, end) that holds a sound header.
   std::optional<u64> find_header(u64 begin, u64 end);

@@ -25,24 +25,28 @@ Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
   const std::optional<u64> header = prober.find_header(begin, std::min(end, begin + search_limit));
   if (!header) return run;
   run.last.checked = options.verify;
+  const auto add = [&](u64 offset, u64 length, u32 crc) {
+    if (options.keep_offsets) {
+      run.offsets.push_back(offset);
+      run.crcs.push_back(crc);
+    }
+    ++run.records;
+    run.last.offset = offset;
+    run.last.length = length;
+    run.last.stored_crc = run.last.computed_crc = crc;
+  };
   for (u64 offset = run.begin = *header; offset < end; offset = run.last.end()) {
     const Record record = prober.probe(offset, options.verify, end + options.piece_size);
     if (record.state != Record::kWhole || record.fails_crc() || record.bad_example) break;
-    if (run.records++ == 0) {
+    if (run.records == 0) {
       run.first_crc = record.stored_crc;
       // Growing would cost tiny records a third of their time.
       const u64 likely = options.keep_offsets ? (end - offset) / (record.end() - offset) * 5 / 4 + 1 : 0;
       run.offsets.reserve(std::min<u64>(likely, 1 << 18));
       run.crcs.reserve(run.offsets.capacity());
     }
-    if (options.keep_offsets) {
-      run.offsets.push_back(offset);
-      run.crcs.push_back(record.stored_crc);
-    }
-    // Field by field: a wide copy would wait for the stores of the CRC that has only just been started.
-    run.last.offset = offset;
-    run.last.length = record.length;
-    run.last.stored_crc = run.last.computed_crc = record.stored_crc;
+    add(offset, record.length, record.stored_crc);
+    prober.skim(record.end(), end, options.verify, add);
   }
   return run;
 }
@@ -50,7 +54,7 @@ Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
 std::vector<Run> follow_pieces(Source& source, const ScanOptions& options) {
   struct Abandoned {};
   const u64 size = source.size(), piece_size = options.piece_size;
-  if (!source.concurrent() || options.threads < 2 || size <= piece_size) return {};
+  if (size <= std::min<u64>(piece_size, BlockReader::kMaxBlockSize)) return {};
 
   std::vector<Run> runs((size + piece_size - 1) / piece_size);
   std::atomic<size_t> next_piece{0};

@@ -93,23 +93,48 @@ inline u32 read_floats(const Scalars& scalars) {
 
 constexpr u64 kTopBits = 0x8080808080808080;
 
-// `join` packs the low seven bits of each byte together.
+// Packs the low seven bits of each byte together.
+TFR_SHARED u64 join_groups(u64 groups) {
+  groups = (groups & 0x007f007f007f007f) | (groups & 0x7f007f007f007f00) >> 1;
+  groups = (groups & 0x00003fff00003fff) | (groups & 0x3fff00003fff0000) >> 2;
+  return (groups & 0x000000000fffffff) | (groups & 0x0fffffff00000000) >> 4;
+}
+
+// By a feature's size: its header if it is one varint of up to eight bytes, and the bits that those leave.
+struct SmallVarints {
+  u64 header[256] = {};
+  u8 unused_bits[256] = {};
+
+  constexpr SmallVarints() {
+    for (u64& impossible : header) impossible = ~0ull;
+    for (u8 size = 1; size <= 8; ++size) {
+      header[4 + size] = run_header(kInt64List, size);
+      unused_bits[4 + size] = 64 - 8 * size;
+    }
+  }
+};
+inline constexpr SmallVarints kSmallVarints;
+
+// `join` does what join_groups does.
 template <class Join>
 TFR_SHARED u32 read_integers(const Scalars& scalars, Join join) {
   const Limits limits = limits_of(scalars.column.dtype);
   return with_unsigned(item_size(scalars.column.dtype), [&](auto type) {
     using Value = decltype(type);
     return read_scalars<Value>(scalars, Dummy<kInt64List, 1>::kFeature, [&](const u8* feature, Value& value) {
-      Span run;
-      u64 wide;
-      if (TFR_RARELY(!read_run(feature, kInt64List, 1, 8, run))) {
-        const bool sound =
-            read_run(feature, kInt64List, 9, kMaxVarintSize, run) && read_varint(run.begin, run.end, wide);
-        return sound && run.begin == run.end && (value = static_cast<Value>(wide), limits.hold(wide));
+      const size_t size = feature[-1];
+      if (TFR_RARELY(load<u32>(feature) != kSmallVarints.header[size])) {
+        Span run;
+        u64 wide;
+        if (!read_run(feature, kInt64List, 9, kMaxVarintSize, run) || !read_varint(run.begin, run.end, wide))
+          return false;
+        value = static_cast<Value>(wide);
+        return run.begin == run.end && limits.hold(wide);
       }
-      const u64 groups = (load<u64>(run.end - 8) ^ kTopBits >> 8) >> (-8 * run.size() & 63);
+      const u64 groups = (load<u64>(feature + size - 8) ^ kTopBits >> 8) >> kSmallVarints.unused_bits[size];
       if (TFR_RARELY(groups & kTopBits)) return false;  // only the last byte may lack its top bit
-      value = static_cast<Value>(wide = join(groups));
+      const u64 wide = join(groups);
+      value = static_cast<Value>(wide);
       return sizeof value == 8 || !TFR_RARELY(wide > static_cast<u64>(limits.max));
     });
   });

@@ -1,5 +1,5 @@
 // Encodes and frames records, and deals them out to shards.
-#include <deque>
+#include <list>
 #include <set>
 
 #include "arrays.h"
@@ -96,7 +96,8 @@ class Stager {
 
   // Reports the feature's traits if any is new. Integers become floats if the key is known to hold floats.
   __attribute__((always_inline)) void note(nb::handle key, Feature& feature, i64 row) {
-    PyObject* const stored = PyDict_GetItem(known_.ptr(), key.ptr());
+    PyObject* const stored = PyDict_GetItemWithError(known_.ptr(), key.ptr());
+    if (!stored && PyErr_Occurred()) throw nb::python_error();
     const long known = stored ? PyLong_AsLong(stored) : 0;
     if (feature.kind == kInt64List && known & 1 << kFloatList) feature = reader_.as_floats(feature);
     const long traits = std::exchange(reader_.traits, 0) | (feature.kind == kNoKind ? 0 : 1 << feature.kind);
@@ -112,7 +113,7 @@ class Stager {
   nb::handle convert_, first_row_;
   nb::dict known_;
   std::set<std::pair<PyObject*, long>> reported_;  // the reader holds each key, so no address is used again
-  std::deque<View<const u8>> buffers_;
+  std::list<View<const u8>> buffers_;
 };
 
 nb::tuple encode(size_t rows, nb::handle columns, nb::list contexts, nb::list feature_lists,
@@ -139,7 +140,7 @@ nb::tuple encode(size_t rows, nb::handle columns, nb::list contexts, nb::list fe
 }
 
 nb::object frame(nb::list payloads) {
-  std::deque<View<const u8>> views;
+  std::list<View<const u8>> views;
   size_t size = 0;
   for (const nb::handle payload : payloads) size += views.emplace_back(payload).size() + kFramingSize;
   nb::object framed;

@@ -22,14 +22,16 @@ class ValueReader {
 
   explicit ValueReader(Encoder& encoder) : encoder_(encoder) { held_.reserve(64); }
 
-  std::optional<Feature> read(PyObject* value) {
+  __attribute__((always_inline)) std::optional<Feature> read(PyObject* value) {
     if (PyList_Check(value) || PyTuple_Check(value)) {
       return read_items(PySequence_Fast_ITEMS(value), static_cast<size_t>(PySequence_Fast_GET_SIZE(value)));
     }
-    if (PyLong_Check(value) || PyFloat_Check(value) || !has_type(value, "numpy.ndarray")) {
-      return read_items(&value, 1);
+    if (PyLong_Check(value) || PyFloat_Check(value)) {
+      const Kind kind = append_item(value);
+      if (kind == kNoKind) return std::nullopt;
+      return Feature{kind, (kind == kInt64List ? encoder_.integers.size() : encoder_.floats.size()) - 1, 1};
     }
-    return read_array(value, 1);
+    return has_type(value, "numpy.ndarray") ? read_array(value, 1) : read_items(&value, 1);
   }
 
   // Takes an array for a string that was read as uint8 if it has at least `min_string_rank` axes.
