@@ -42,6 +42,7 @@ inline u32 masked_crc(const u8* data, size_t size) { return mask_crc(crc32c(data
 
 void fuzz_example(Input input);
 void fuzz_framing(Input input);
+void fuzz_pieces(Input input);
 void fuzz_recovery(Input input);
 void fuzz_string(Input input);
 

@@ -6,9 +6,10 @@
 int main(int count, char** arguments) {
   CHECK(count >= 2);
   const std::string_view name = arguments[1];
-  CHECK(name == "example" || name == "framing" || name == "recovery" || name == "string");
+  CHECK(name == "example" || name == "framing" || name == "pieces" || name == "recovery" || name == "string");
   const auto target = name == "example"   ? tfr::fuzz_example
                       : name == "framing" ? tfr::fuzz_framing
+                      : name == "pieces"  ? tfr::fuzz_pieces
                       : name == "string"  ? tfr::fuzz_string
                                           : tfr::fuzz_recovery;
   for (int at = 2; at < count; ++at) {

@@ -214,6 +214,7 @@ MAKERS = {
     "recovery": damage_program,
     "example": example,
     "string": string,
+    "pieces": lambda rng: rng.randbytes(80),
     "index": index,
     "tfds": tfds,
 }

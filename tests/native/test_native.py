@@ -13,7 +13,7 @@ from tests.native.fuzz_index import fuzz_index
 from tests.native.fuzz_tfds import fuzz_tfds
 from tfrecord import _native
 
-SEEDS = {"framing": 400, "recovery": 400, "example": 3000, "string": 1000}
+SEEDS = {"framing": 400, "recovery": 400, "example": 3000, "string": 1000, "pieces": 400}
 ARM_COMPILER, ARM_EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 
 

@@ -335,6 +335,9 @@ bool open_bundle(const u8* buffer, i64 start, i64 size, i64 row, std::vector<Bun
     Bundled& piece = pieces.emplace_back(load<Bundled>(buffer + start + kListStart + number * kSize));
     if (piece.offset < 0 || piece.size < static_cast<i64>(kFramingSize) || piece.size > size - piece.offset)
       return false;
+    if (piece.start < 0 || piece.count <= 0 || piece.steps < piece.start ||
+        piece.count > piece.steps - piece.start)
+      return false;
     piece.row = row;
     piece.offset += start;
   }
