@@ -27,6 +27,8 @@ from tfrecord import (
     mix,
 )
 from tfrecord.read.gather import Gatherer
+from tfrecord.tfds.connectors import Leaf
+from tfrecord.tfds.translation import spec_of
 
 BLANKS = {"action": [0, 0, 0], "frames": []}
 
@@ -130,11 +132,44 @@ def test_other_outputs_of_a_key_that_is_cut_see_all_of_it(tmp_path):
 def test_a_shuffled_window_reads_about_the_bytes_that_it_uses(tmp_path, monkeypatch):
     clips = open_episodes(tmp_path, make_episodes([200] * 6, 4000)).windows({"action": 16, "frames": 2})
     totals, read = [], Gatherer.read
-    monkeypatch.setattr(Gatherer, "read", lambda *given: totals.append(given[1].total) or read(*given))
+    monkeypatch.setattr(Gatherer, "read", lambda *given: totals.append(given[1].sizes.sum()) or read(*given))
     used = sum(
         batch["action"].nbytes + sum(map(len, batch["frames"][0])) for batch in Loader(clips, 1, shuffle=True)
     )
     assert used / 2 < sum(totals) < 1.2 * used  # a frame is in two windows, which may be read together
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"shape": (40, 25), "encoding": "bytes"},
+        {"shape": (40, 25), "encoding": "zlib"},
+        {"shape": (-1, 25), "encoding": "zlib"},
+        {"shape": (-1, -1), "encoding": "bytes"},
+        {"shape": (-1, -1), "encoding": "zlib"},
+        {"shape": (25,), "encoding": "zlib", "sequences": (-1, 40)},
+        {"shape": (25,), "sequences": (-1, 40)},
+    ],
+    ids=str,
+)
+def test_a_window_reads_only_its_own_steps_of_an_rlds_tensor(tmp_path, monkeypatch, declared):
+    leaf = Leaf(**{"path": ("steps", "depth"), "dtype": "uint8", "sequences": (-1,), **declared})
+    features = {leaf.name: spec_of(leaf)}
+    episodes = [np.random.default_rng(n).integers(256, size=(n, 40, 25), dtype="u1") for n in (30, 1, 20)]
+    with tfrecord.Writer(tmp_path / "a", features=features) as writer:
+        for episode in episodes:
+            writer.write({leaf.name: episode})
+    clips = Dataset(tmp_path / "a", features).windows(3, stride=4)
+    expected = slide([{leaf.name: each.tolist()} for each in episodes], {leaf.name: 3}, 4)
+    sizes, read = [], Gatherer.read
+    monkeypatch.setattr(Gatherer, "read", lambda *given: sizes.extend(given[1].sizes) or read(*given))
+    assert list(map(plain, clips)) == expected
+    assert 3 * 1000 < sum(sizes) / len(clips) < 6 / 51 * (tmp_path / "a").stat().st_size
+
+    if declared["shape"] == (-1, -1):  # a longer window of its shapes must not disturb it
+        features["shapes"] = VarLen("int64", (-1, 2), key=f"{leaf.name}/shape")
+        clips = Dataset(tmp_path / "a", features).windows({leaf.name: 3, "shapes": 4}, stride=4)
+        assert [plain(row[leaf.name]) for row in clips] == [row[leaf.name] for row in expected]
 
 
 @pytest.mark.parametrize(

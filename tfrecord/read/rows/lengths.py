@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -38,7 +38,7 @@ from tfrecord.schema.numbers import VarLen
 from tfrecord.schema.raw import Raw
 from tfrecord.schema.spec import Spec
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
-from tfrecord.schema.tfds_specs import Unsigned
+from tfrecord.schema.tfds_specs import Nested, ShapedList, Unsigned
 
 UNKNOWN = -1  # a length that only decoding the record can tell
 
@@ -60,8 +60,10 @@ class Lengths(NamedTuple):
     marks: _native.Marks
 
 
-def find_ruler(name: str, spec: Spec) -> Ruler | None:
-    """None if the steps cannot be told apart without decoding, as in a `Tensor` or a zlib stream."""
+def find_rulers(name: str, spec: Spec) -> list[Ruler]:
+    """Empty if the steps cannot be told apart without decoding, as in a `Tensor` or a zlib stream."""
+    if isinstance(spec, Nested):
+        return _find_nested_rulers(spec)
     if isinstance(spec, nested.List | nested.BytesList):
         form, per_step = Form.STRINGS, 1
     elif isinstance(spec, nested.Sequence):
@@ -73,16 +75,34 @@ def find_ruler(name: str, spec: Spec) -> Ruler | None:
         form = Form.ONE_STRING
         per_step = math.prod((spec.output_type.shape or ())[1:]) * spec.output_type.dtype.itemsize
     else:
-        return None
-    columns = Plan({name: spec}).table.columns
-    column = columns[-1]  # the keys of a shape come first
-    return Ruler(bytes([column.section]) + column.key.encode(), form, per_step)
+        return []
+    column = Plan({name: spec}).table.columns[-1]  # the keys of a shape come first
+    return [Ruler(_name_key(column.key, column.section), form, per_step)]
+
+
+def _find_nested_rulers(spec: Nested) -> list[Ruler]:
+    """TFDS's layouts, in which each step has a fixed number of items, and of their shapes or lengths."""
+    if -1 in (inner := spec.lengths[1:]):
+        return []
+    if isinstance(flat := spec.flat, ShapedList):
+        shapes = Ruler(_name_key(flat.shape_key), Form.INTEGERS, len(flat.shape))
+        items = [Ruler(_name_key(spec.key), Form.STRINGS), shapes]
+    else:
+        items = find_rulers(spec.key, flat)
+    return [each._replace(per_step=each.per_step * math.prod(inner)) for each in items] + [
+        Ruler(_name_key(key), Form.INTEGERS, math.prod(inner[:depth]))
+        for depth, key in enumerate(spec.length_keys)
+    ]
+
+
+def _name_key(key: str, section: int = CONTEXT) -> bytes:
+    return bytes([section]) + key.encode()
 
 
 def find_ruled(view: View, recipe: Recipe) -> frozenset[str]:
     """The outputs that have a ruler in every source, and so are cut before they are decoded."""
     sources = [each.features or {} for each in view.files.sets]
-    return frozenset(name for name in recipe.sizes if all(find_ruler(name, each[name]) for each in sources))
+    return frozenset(name for name in recipe.sizes if all(find_rulers(name, each[name]) for each in sources))
 
 
 def find_lengths(view: View, recipe: Recipe, left_out: Integers | None) -> Lengths:
@@ -96,8 +116,9 @@ def find_lengths(view: View, recipe: Recipe, left_out: Integers | None) -> Lengt
         features = opened.features or {}
         # One ruler is enough for the lengths. An output without one is checked as its rows are read.
         decoded = {} if ruled else {name: (opened.specs or {})[name] for name in recipe.sizes}
-        rulers = {name: ruler for name in ruled if (ruler := find_ruler(name, features[name]))}
-        counted = [*rulers.values(), *(Ruler(name_decoded(*each), Form.STEPS) for each in decoded.items())]
+        rulers = {name: find_rulers(name, features[name]) for name in ruled}
+        counted = [ruler for own in rulers.values() for ruler in own]
+        counted += [Ruler(name_decoded(*each), Form.STEPS) for each in decoded.items()]
         numbers = marks.add_keys(_list_wanted_keys(opened, rulers, recipe))
         positions = np.flatnonzero(is_used[first_file:][: len(opened.paths)]).tolist()
         for position, measures in zip(positions, find_measures(opened, positions, decoded), strict=True):
@@ -137,7 +158,7 @@ def _count_agreed(measures: Measures, rulers: Sequence[Ruler], records: int) -> 
         steps, rest = np.divmod(found[:, COUNT], per_step)
         steps[(rest != 0) | ((found[:, FORM] != form) & (found[:, FORM] != Form.EMPTY))] = UNKNOWN
         if form == Form.STRINGS:
-            steps[found[:, FORM] == Form.ONE_STRING] = 1
+            steps[found[:, FORM] == Form.ONE_STRING] = 1 if per_step == 1 else UNKNOWN
         own[found[:, RECORD]] = steps
     agreed: Integers = np.where((counts == counts[0]).all(axis=0), counts[0], UNKNOWN)
     agreed[entries[entries[:, KEY] == UNMEASURED, RECORD]] = UNKNOWN
@@ -184,20 +205,24 @@ def _refuse_too_long(reader: Reader, lengths: Integers, width: int) -> None:
         )
 
 
-def _list_wanted_keys(opened: FileSet, rulers: dict[str, Ruler], recipe: Recipe) -> list[WantedKey]:
+def _list_wanted_keys(opened: FileSet, rulers: dict[str, list[Ruler]], recipe: Recipe) -> list[WantedKey]:
     """A key is cut if every output that reads it has the same ruler. Of no key at all, records are whole."""
+    tables = {name: Plan({name: spec}).table for name, spec in (opened.features or {}).items()}
+    if any(table.views_payload for table in tables.values()):
+        return []
+    columns = Counter(column.key for table in tables.values() for column in table.columns)
     readers: dict[str, list[tuple[Ruler | None, int]]] = defaultdict(list)
-    for name, spec in (opened.features or {}).items():
-        table = Plan({name: spec}).table
-        if table.views_payload:
-            return []
+    for name, table in tables.items():
+        own = {ruler.key: ruler for ruler in rulers.get(name, [])}
+        if len(table.columns) > 1 and any(columns[key[1:].decode()] > 1 for key in own):
+            own = {}  # the keys of one output must be cut alike
         for column in table.columns:
-            ruler = rulers.get(name) if column is table.columns[-1] else None
+            ruler = own.get(_name_key(column.key, column.section))
             readers[column.key].append((ruler, recipe.sizes.get(name, 0)))
     wanted: list[WantedKey] = []
     for key, uses in readers.items():
         (ruler, *others), size = {ruler for ruler, _ in uses}, max(size for _, size in uses)
-        for name_in_half in (bytes([half]) + key.encode() for half in (CONTEXT, FEATURE_LISTS)):
+        for name_in_half in (_name_key(key, half) for half in (CONTEXT, FEATURE_LISTS)):
             is_cut = ruler and not others and ruler.key == name_in_half
             wanted.append((*ruler, size) if ruler and is_cut else (name_in_half, Form.EMPTY, 0, 0))
     return wanted
