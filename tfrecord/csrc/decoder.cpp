@@ -1,6 +1,7 @@
 #include "decoder.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <new>
 #include <numeric>
 #include <stdexcept>
@@ -441,12 +442,24 @@ class Decoder::Tile {
     return true;
   }
 
+  // Reading by columns jumps about, so the processor cannot foresee it, and a large batch has left the cache.
+  // What lies a tile further on is fetched while this value is decoded.
+  TFR_SHARED void prefetch_in_next_tile(Span value) const {
+    const size_t next = first_ + rows_;
+    if (!value.begin || next == batch_.rows) return;
+    const u64 begin =
+        reinterpret_cast<uintptr_t>(value.begin) + (batch_.starts[next] - batch_.starts[first_]);
+    for (u64 at = 0; at < std::min<u64>(value.size() + 32, 4096); at += 64)
+      __builtin_prefetch(reinterpret_cast<const u8*>(begin + at), 0, 2);
+  }
+
   // The general way. Columns run in order, so a row keeps its first failure.
   template <class Write>
   __attribute__((noinline)) void write_one(u32 number, size_t row, const Write& write) {
     if (left_out_[row]) return;
     const Column& column = decoder_.columns_[number];
     Message message = places(row)[column.key];
+    if (column.content != Content::kStrings) prefetch_in_next_tile(message.bytes);
     if (message.misplaced && column.either_half) message = {};
     const Code code =
         message.misplaced && column.content != Content::kCount ? Code::kWrongHalf : write(message);
