@@ -72,3 +72,12 @@ def test_a_fill_that_would_change_is_refused(dtype, fill, library):
     assert ragged.padded(1.0, 2).tolist() == [[1, 1]]
     with pytest.raises(ValueError, match=f"the fill .* does not fit {dtype}"):
         ragged.padded(fill, 2)
+
+
+@pytest.mark.parametrize("fill", [0, 7])
+@pytest.mark.parametrize(("dtype", "length"), [("u1", 16), ("u1", 5), ("i4", 8), ("i8", 16), ("i8", 18)])
+def test_padding_many_short_rows(dtype, length, fill):
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(8, 100, size).tolist() for size in rng.integers(length + 3, size=60)]
+    ragged = Ragged(np.concatenate(rows).astype(dtype), np.cumsum([0, *map(len, rows)]))
+    assert ragged.padded(fill, length).tolist() == [(row + [fill] * length)[:length] for row in rows]

@@ -100,20 +100,25 @@ class Ragged:
             as_filler("fill", fill, dtype)
 
     def _padded(self, fill: Any, shape: Shape) -> Array:
-        padded = np.full(shape, fill, self._values.dtype)
-        if padded.size:
+        values, dtype = bytes_of(self._values), self._values.dtype
+        by_row = not self._shapes or len(shape) == 1
+        clears = by_row and type(fill) is int and not fill
+        padded = np.empty(shape, dtype) if clears else np.full(shape, fill, dtype)
+        if padded.size and by_row:
+            starts, bounds = (
+                np.ascontiguousarray(self._starts()),
+                np.ascontiguousarray(self._bounds, np.int64),
+            )
+            _native.copy_to_rows(values, starts, bounds, padded.strides[:2][-1], padded, clears)
+        elif padded.size:
             sources, sizes, targets = self._runs_to_pad(padded)
-            _native.copy_ranges(bytes_of(self._values), sources, sizes, bytes_of(padded), targets)
+            _native.copy_ranges(values, sources, sizes, padded, targets)
         return padded
 
     def _runs_to_pad(self, padded: Array) -> tuple[Integers, Integers, Integers]:
         """The source, size and target, in bytes, of each stretch that is contiguous on both sides."""
         starts, strides = self._starts(), padded.strides
-        if not self._shapes or padded.ndim == 1:
-            room, step = (padded.shape[1], strides[1]) if padded.ndim > 1 else (1, padded.itemsize)
-            lengths = np.minimum(np.subtract(self._bounds[1:], self._bounds[:-1], dtype=np.int64), room)
-            return starts * step, lengths * step, np.arange(len(self)) * strides[0]
-        axes = np.array([shape or (1,) for shape in self._shapes])
+        axes = np.array([shape or (1,) for shape in self._shapes or ()])
         axes[:, 0] = np.minimum(axes[:, 0], padded.shape[1])
         # After the last axis that varies, a row fills the padded array's own axes.
         last = int(np.flatnonzero((axes != padded.shape[1:]).any(axis=0)).max(initial=0))

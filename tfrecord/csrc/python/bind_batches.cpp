@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <functional>
 #include <numeric>
@@ -57,6 +58,43 @@ void copy_ranges(nb::handle source_array, nb::handle source_starts, nb::handle s
   const WithoutGil released;
   for (size_t row = 0; row < from.rows(); ++row) {
     std::copy_n(source.data() + from.starts[row], from.sizes[row], target.data() + to.starts[row]);
+  }
+}
+
+// Copies each range to the start of its row of `padded`, and cuts it there. Starts and bounds count items of
+// `step` bytes. The rest of a row stays as it is, unless `clear` asks for zeros.
+void copy_to_rows(nb::handle source_array, nb::handle start_array, nb::handle bound_array, u64 step,
+                  nb::handle padded_array, bool clear) {
+  constexpr u64 kShort = 128;
+  static constexpr auto kOnesThenZeros = [] {
+    std::array<u8, 2 * kShort> bytes{};
+    for (size_t at = 0; at < kShort; ++at) bytes[at] = 0xff;
+    return bytes;
+  }();
+  const View<const u8> source(source_array);
+  const View<const u64> starts(start_array), bounds(bound_array);
+  const View<u8> padded(padded_array);
+  const size_t rows = bounds.size() - 1;
+  require(bounds.size() > 1 && starts.size() == rows && step != 0, "arrays differ in length");
+  require(padded.size() % (rows * step) == 0, "the rows do not hold whole items");
+  const u64 row_size = padded.size() / rows, items = source.size() / step, room = row_size / step;
+  const WithoutGil released;
+  for (size_t row = 0; row < rows; ++row) {
+    const u64 first = starts[row], count = std::min(bounds[row + 1] - bounds[row], room);
+    require(first <= items && count <= items - first, "a row lies outside its values");
+    const u8* const from = source.data() + first * step;
+    u8* const to = padded.data() + row * row_size;
+    if (row_size > kShort || row_size % 16 != 0 || items - first < room) {
+      std::fill_n(std::copy_n(from, count * step, to), clear ? row_size - count * step : 0, 0);
+      continue;
+    }
+    // Short rows differ in length at random, so they take no branch on it.
+    using Bytes = u8 __attribute__((vector_size(16)));
+    const u8* const mask = &kOnesThenZeros[kShort - count * step];
+    for (u64 at = 0; at < row_size; at += 16) {
+      const Bytes copied = load<Bytes>(mask + at), rest = clear ? Bytes{} : load<Bytes>(to + at);
+      store(to + at, (load<Bytes>(from + at) & copied) | (rest & ~copied));
+    }
   }
 }
 
@@ -215,6 +253,8 @@ void bind_batches(nb::module_& module) {
   module.def("sound_bounds", sound_bounds, "buffer"_a);
   module.def("copy_ranges", copy_ranges, "source"_a, "source_starts"_a, "sizes"_a, "target"_a,
              "target_starts"_a);
+  module.def("copy_to_rows", copy_to_rows, "source"_a, "starts"_a, "bounds"_a, "step"_a, "padded"_a,
+             "clear"_a);
   module.def("any_failed", any_failed, "status"_a);
   module.def("fill_offsets", fill_offsets, "lengths"_a, "offsets"_a);
   module.def("describe", describe, "payload"_a, "section"_a);
