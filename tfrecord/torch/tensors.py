@@ -17,8 +17,14 @@ from tfrecord.schema.ragged import Ragged, Rows, Strings
 
 Tensor = Any
 
+PLAIN_DTYPES = frozenset(map(np.dtype, "?bhilBHILefdFD"))
+
 
 def as_tensors(batch: Any) -> Any:
+    if type(batch) is dict:  # the usual cases come first, since small batches feel each test
+        return {name: as_tensors(output) for name, output in batch.items()}
+    if type(batch) is np.ndarray and batch.dtype in PLAIN_DTYPES and _can_share(batch):
+        return torch.from_numpy(batch)
     return _map_leaves(_convert, batch)
 
 
@@ -30,10 +36,6 @@ def pin(batch: Any) -> Any:
 
 def _map_leaves(function: Callable[[Any], Any], item: Any) -> Any:
     """The same dicts, lists and tuples around other leaves."""
-    if type(item) is np.ndarray:  # the usual cases come first, since small batches feel each test
-        return function(item)
-    if type(item) is dict:
-        return {name: _map_leaves(function, value) for name, value in item.items()}
     if isinstance(item, MutableMapping):
         mapped = copy.copy(item)
         mapped.update({name: _map_leaves(function, value) for name, value in item.items()})
@@ -61,12 +63,16 @@ def _convert(item: Any) -> Any:
 
 def _from_numpy(array: Array) -> Tensor:
     """Copies what PyTorch cannot share, such as a flipped view or an image that Pillow lends."""
-    flags, dtype = array.flags, array.dtype
-    if not (flags.writeable and flags.aligned and dtype.isnative) or min(array.strides, default=0) < 0:
+    dtype = array.dtype
+    if not (dtype.isnative and _can_share(array)):
         array = np.array(array, dtype.newbyteorder("="), order="C")
     if is_bfloat16(dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def _can_share(array: Array) -> bool:
+    return bool(array.flags.behaved and min(array.strides or (0,)) >= 0)  # writeable, aligned and not flipped
 
 
 class TensorRagged(Ragged):
