@@ -15,7 +15,7 @@ namespace {
 
 constexpr u64 kMinMappedOnce = 64 << 10;  // a shorter read gains less from a map than its page faults cost
 constexpr u64 kMinReleased = 64 << 20, kMaxReleased = 512 << 20;  // of a set that cannot stay mapped
-constexpr u64 kReadAhead = 16 << 20;
+constexpr u64 kReadAhead = 16 << 20, kMinLoaded = 3 << 20;
 constexpr int kQuietBatches = 8;  // without a read from the disk, after which the data counts as in memory
 
 i64 disk_reads(int who) {
@@ -96,6 +96,13 @@ class LocalFiles::Batch {
       if (file.is_mapped() && file.has_dense_window)
         at_file(each.place, [&] { file.load_huge_pages(each.offset, each.size, spare_for(each.place)); });
     }
+  }
+
+  // In stored order, the bytes beyond a long stretch belong to the neighbouring batches.
+  bool load_long_stretch() {
+    if (stretches_.size() != 1 || stretches_[0].size < kMinLoaded || !files_[0]->is_mapped()) return false;
+    at_file(0, [&] { files_[0]->load_huge_pages(stretches_[0].offset, stretches_[0].size, spare_for(0)); });
+    return true;
   }
 
   template <class Test>
@@ -288,8 +295,9 @@ std::vector<i64> LocalFiles::gather(const Reads& reads, const i64* files, size_t
   batch.open_files(flags & kTrusting);
   // A network or FUSE file system does not show whether a read has had to wait.
   if (rows > 1 && (disk_is_busy() || !batch.all_files(&OpenFile::is_on_local_disk)) && !(flags & kPrepared)) {
+    const bool has_loaded = batch.load_long_stretch();
     batch.announce();
-    batch.read_ahead();
+    if (!has_loaded) batch.read_ahead();
   }
   batch.read(flags & kPrepared);
   return batch.changed_files();
