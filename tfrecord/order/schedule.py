@@ -222,7 +222,7 @@ class Schedule:
         if "data" in differences and state["version"] == 1 and self.view.splits_by_content:
             cause = ' Splits were by position when it was saved, so give split by="position".'
         elif "data" in differences:
-            cause = f" {OTHER_DATA}."
+            cause = f" {OTHER_DATA}." + f" {OTHER_ROWS}." * self.view.has_rows
         elif differences == ["sampled"]:
             cause = f" {UNREPEATABLE_SAMPLER}."
         return (
@@ -330,6 +330,10 @@ UNREPEATABLE_SAMPLER = (
 OTHER_DATA = (
     "The files, their order or the selection have changed. Only a mix with weights goes on from other data, "
     "and only from a state of version 0.2.0 or later that has one of its sources"
+)
+OTHER_ROWS = (
+    "Packed rows and windows also change when one more record is excluded, or is found damaged as they are "
+    "made. To go on, keep the exclusions as they were, and fetch a damaged file again"
 )
 START_AFRESH = (
     "To start this loader afresh, do not load the state. Under Lightning, give your LightningModule "

@@ -17,6 +17,9 @@ class Orderable(Protocol):
     def splits_by_content(self) -> bool: ...
 
     @property
+    def has_rows(self) -> bool: ...
+
+    @property
     def origins(self) -> dict[str, str]:
         """Two that have other values under one key are versions of the same data. States store it."""
 

@@ -82,6 +82,11 @@ class View(ABC):
         return self.files.sets[0].features
 
     @property
+    def has_rows(self) -> bool:
+        """Whether it draws on packed rows or windows."""
+        return self.files.has_rows
+
+    @property
     def splits_by_content(self) -> bool:
         return self.content_splits > 0
 
@@ -110,7 +115,7 @@ class View(ABC):
     def reader(self, decoder: Decoder | None = None, threads: int = 1, for_epochs: bool = False) -> Reader:
         """Reads by id for the threads of this process, with open files of its own."""
         arguments = self.files, self.addresses, len(self), decoder or CpuDecoder(self.specs())
-        if self.files.has_rows:
+        if self.has_rows:
             from tfrecord.read.rows.reader import RowReader
 
             return RowReader(*arguments, threads, for_epochs)
@@ -358,7 +363,7 @@ def limit_depth(view: View) -> View:
     """A view that has grown too deep becomes one list of slots, unless that would lose something."""
     if view.depth <= MAX_DEPTH:
         return view
-    if not (view.has_weights or view.files.has_rows):
+    if not (view.has_weights or view.has_rows):
         ids, wholes = np.arange(len(view)), {each: Whole(each) for each in view.files.sets}
         flat = Selection(Mix([wholes[each] for each in view.files.uses]), ListedPicks(view.slots(ids)))
         flat.digest, flat.content_splits = view.digest, view.content_splits

@@ -257,3 +257,14 @@ def test_a_source_of_a_mix_does_not_begin_again_after_an_exclusion(tmp_path):
         make_loader(slice(10, 20), exclude=[19]).load_state_dict(state)
     (loader := make_loader(slice(20, 30))).load_state_dict(state)
     assert sorted(next(iter(loader))["tokens"][:, 0]) == [2, 3, 20, 21]
+
+
+def test_a_state_from_before_an_exclusion_is_told_why_it_does_not_fit(tmp_path):
+    with tfrecord.Writer(tmp_path / "data") as writer:
+        writer.write_batch({"tokens": np.ones((20, 5), np.int64)})
+    before, after = (
+        Loader(Dataset(tmp_path / "data", {"tokens": tfrecord.VarLen("int64")}, exclude=ids).pack(4), 2)
+        for ids in ([], [3])
+    )
+    with pytest.raises(ValueError, match="keep the exclusions as they were"):
+        after.load_state_dict(before.state_dict())
