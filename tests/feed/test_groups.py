@@ -1,5 +1,6 @@
 """Small batches are made in groups, and nothing that a program can see depends on it."""
 
+import time
 import tracemalloc
 import zlib
 from itertools import islice
@@ -124,12 +125,13 @@ def test_an_excluded_record_leaves_its_neighbours_in_groups(tmp_path, monkeypatc
     assert len(calls) < 100
 
 
-def test_steps_on_slow_storage_stay_alone(ds, monkeypatch):
+def test_the_steps_of_a_slow_loop_stay_alone(ds, monkeypatch):
     sizes, gather = [], Gatherer.gather
-    monkeypatch.setattr(groups, "GROUP_SECONDS", 1e-9)
+    monkeypatch.setattr(groups, "GROUP_SECONDS", 0.0001)
     monkeypatch.setattr(Gatherer, "gather", lambda *given: sizes.append(len(given[1])) or gather(*given))
-    assert len(steps(Loader(ds, 5))) == 100
-    assert set(sizes) == {5}
+    for _ in Loader(ds, 10):
+        time.sleep(0.002)
+    assert sizes == [10] * 50
 
 
 def test_a_seek_inside_a_group_drops_its_other_batches(ds):

@@ -17,7 +17,8 @@ from tfrecord.base.process import PerProcess
 from tfrecord.decode.decoder import Batch, Decoder, DeviceDecoder
 from tfrecord.feed.groups import Grouping
 from tfrecord.feed.loop import Delivery, Loop, Run
-from tfrecord.feed.prefetch import BatchMaker, Finished, FinishedGroup, Prefetcher, is_scattered, with_windows
+from tfrecord.feed.prefetch import BatchMaker, Finished, FinishedGroup, Prefetcher
+from tfrecord.feed.staging import is_scattered, with_windows
 from tfrecord.inflate.seek import MIN_SPAN_WITH_WINDOW
 from tfrecord.order import order
 from tfrecord.order.order import Position
@@ -102,7 +103,7 @@ class Feed:
         )
         reader = self._idle.pop() or self.view.reader(self.decoder, self._threads, for_epochs=True)
         steps = schedule.from_position(
-            position, self.loop.repeat, UNGROUPED if on_device else self._grouping.list_sizes()
+            position, self.loop.repeat, UNGROUPED if on_device else self._grouping.begin_run()
         )
         steps = map(edit, steps) if edit else steps
         if reader.table.compressed and schedule.order != "blocks":

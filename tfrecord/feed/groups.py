@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, repeat
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,37 +17,40 @@ from tfrecord.schema.ragged import Ragged, Strings
 from tfrecord.schema.spec import output_types
 from tfrecord.schema.table import Oversized
 
-Result = TypeVar("Result")
-
 # A group costs about 0.2 ms with the GIL held. At these sizes, that is a small share of its work.
 RECORD_BYTES = 12 << 20  # going by the mean record size
 GROUP_BYTES = 32 << 20  # with the dense outputs
-GROUP_SECONDS = 0.1  # on slow storage, a larger group would only keep its first batch waiting
+GROUP_SECONDS = (
+    0.1  # of the loop; a group that lasts longer only holds memory, or keeps its first batch waiting
+)
 ROW_COST = 64  # about the bytes that a row's id, place and status take
 
 
 class Grouping:
-    """Decides how many steps make a group. They start as single steps, and grow while they are quick."""
+    """Decides how many steps make a group. It goes by how fast the loop has lately taken them."""
 
     def __init__(self, view: View, batch_size: int, groups_in_flight: int) -> None:
         specs, record = view.specs(), view.mean_size + ROW_COST
         self.decoder = CpuDecoder(specs, groups_in_flight, max_claimed=RECORD_BYTES)
         dense = sum(each.row_size or 0 for each in output_types(specs or {}).values())
         rows = min(RECORD_BYTES / record, GROUP_BYTES / (record + dense))
-        self._steps, self._max_steps = 1, max(1, int(rows / batch_size))
+        self._size, self._max_size = 1, max(1, int(rows / batch_size))
+        self._steps_taken = self._seconds = self._noted_at = 0.0
 
-    def list_sizes(self) -> Iterator[int]:
-        """A run's first step is alone, so that its batch comes soon."""
-        return chain([1], iter(lambda: self._steps, None))
+    def begin_run(self) -> Iterator[int]:
+        """The size of each group in turn. The first step is alone, so that its batch comes soon."""
+        self._noted_at = time.perf_counter()
+        return chain([1], iter(lambda: self._size, None))
 
-    def run(self, steps: int, work: Callable[[], Result]) -> Result:
-        """Does the work of so many steps, and sizes the next groups by how long that took."""
-        began = time.perf_counter()
-        result = work()
-        share = max((time.perf_counter() - began) / GROUP_SECONDS, 1 / 4)
-        size = max(1, min(int(steps / share), self._max_steps))
-        self._steps = size if share > 2 else max(size, self._steps)
-        return result
+    def note_taken(self, steps: int) -> None:
+        before, self._noted_at = self._noted_at, time.perf_counter()
+        self._steps_taken += steps
+        self._seconds += self._noted_at - before
+        if self._seconds > 1:  # older steps fade
+            self._steps_taken, self._seconds = self._steps_taken / self._seconds, 1
+        wanted = int(self._steps_taken * GROUP_SECONDS / max(self._seconds, GROUP_SECONDS / 4))
+        # Few different sizes, so that the groups can reuse each other's buffers.
+        self._size = min(1 << max(0, wanted.bit_length() - 1), self._max_size)
 
     def allocate(self, size: int) -> Buffer:
         if size > 2 * RECORD_BYTES:

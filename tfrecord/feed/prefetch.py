@@ -1,7 +1,4 @@
-"""Makes the batches of a loop ahead of its consumer.
-
-Where a step's own records would be slow to reach, it reads a window of several steps' records at a time.
-"""
+"""Makes the batches of a loop ahead of its consumer."""
 
 from __future__ import annotations
 
@@ -10,32 +7,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrecord import _native
-from tfrecord.base.arrays import Integers, are_among, distinct, offsets_of
-from tfrecord.base.buffers import Allocate, fresh
+from tfrecord.base.arrays import Integers, are_among, distinct
 from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.decode.decoder import Batch
-from tfrecord.errors import TFRecordError
 from tfrecord.feed.groups import Grouping, split_batch
+from tfrecord.feed.staging import Staged, Stager, gather_step, look_ahead
 from tfrecord.format.records import Records
 from tfrecord.order import order
-from tfrecord.order.epochs import Draw
-from tfrecord.order.order import Window
 from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Attempt, Reader
-
-IN_ORDER_WINDOW_BYTES = 4 << 20  # for each thread
-LARGE_RECORD = 32 << 10  # about the bytes that cost as much to copy as one more read does
-STEP_COST = 1 << 10  # about the bytes that a waiting step takes
-
-Item = TypeVar("Item")
-# Gives a window's records in the order of their ids, or None if each step is to gather its own.
-Staged = Task[Records | None]
 
 
 class Finished(NamedTuple):
@@ -102,7 +87,7 @@ class BatchMaker:
                 batch = grouping.decoder.decode(gathered)
             if batch is not None:
                 reader.watch_keys(gathered)
-                sizes = gathered.sizes.reshape(step.group_size, -1).sum(axis=1).tolist()
+                sizes = np.add.reduce(gathered.sizes.reshape(step.group_size, -1), axis=1).tolist()
                 return FinishedGroup(split_batch(batch, step.rows), sizes, step)
         return RefusedGroup(step.split(), staged)
 
@@ -149,7 +134,7 @@ class Prefetcher:
         self._start_lane = partial(Lane, self._workers, threads, depth)
         plans = map(partial(_plan_jobs, maker, grouping, self._stager, self._workers), steps)
         # Groups are begun early, or every thread would wait for the same one to transform its batches.
-        early = _look_ahead(plans, threads if maker.last_work else 0)
+        early = look_ahead(plans, threads if maker.last_work else 0)
         self._lanes = [self._start_lane(job for jobs, _ in early for job in jobs)]
 
     def next(self) -> Finished | FinishedGroup | None:
@@ -161,6 +146,7 @@ class Prefetcher:
                 plan = partial(_plan_job, self._maker, self._grouping, outcome.staged)
                 self._lanes.append(self._start_lane(map(plan, outcome.parts)))
             else:
+                self._grouping.note_taken(outcome.step.group_size)
                 return outcome
         return None
 
@@ -176,26 +162,9 @@ def _plan_jobs(
     """A transform may be slow, or give large results, so each of a group's batches gets a job for that."""
     staged = stager.stage(step.draw)
     if step.group_size == 1 or maker.last_work is None:
-        return [partial(grouping.run, step.group_size, _plan_job(maker, grouping, staged, step))]
-    make = partial(_make_each, maker, step, staged, grouping)
-    group = workers.submit(partial(grouping.run, step.group_size, make))
+        return [_plan_job(maker, grouping, staged, step)]
+    group = workers.submit(partial(_make_each, maker, step, staged, grouping))
     return (partial(_finish_one, maker, group, *each, staged) for each in enumerate(step.split()))
-
-
-def _look_ahead(items: Iterator[Item], count: int) -> Iterator[tuple[Item, deque[Item]]]:
-    """Each item, with up to `count` that follow it. An error comes after the items before it."""
-    following: deque[Item] = deque()
-    try:
-        for item in items:
-            following.append(item)
-            if len(following) > count:
-                yield following.popleft(), following
-    except Exception:
-        while following:
-            yield following.popleft(), following
-        raise
-    while following:
-        yield following.popleft(), following
 
 
 def _plan_job(maker: BatchMaker, grouping: Grouping, staged: list[Staged], step: Step) -> Job:
@@ -251,130 +220,3 @@ class Lane:
 
 def _raise(error: Exception) -> Finished:
     raise error
-
-
-class Stager:
-    """Brings windows near, on a thread of its own."""
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._staged: dict[Window, Staged] = {}
-        self._has_begun = False
-        # A compressed file goes on from where the last window ended, so one thread takes them in order.
-        self.workers = Workers(1, "tfrecord-read")
-
-    def stage(self, draw: Draw) -> list[Staged]:
-        """Starts on the draw's windows and the upcoming ones, and forgets all others."""
-        if not (draw.windows or self._staged):
-            return []
-        is_first, self._has_begun = not self._has_begun, True
-        own = self._read_alone(draw) if is_first and self._reader.table.all_direct else None
-        self._staged = {
-            window: self._staged.get(window) or self.workers.submit(partial(_stage, self._reader, window))
-            for window in dict.fromkeys(draw.windows + draw.upcoming)
-        }
-        return [own] if own else [self._staged[window] for window in draw.windows]
-
-    def _read_alone(self, draw: Draw) -> Staged | None:
-        """The first step's records come before their windows, if that is much quicker."""
-        ids, size = draw.ids(), self._reader.table.mean_size
-        if 4 * len(ids) * max(size, LARGE_RECORD) > order.WINDOW_BYTES:
-            return None
-        return self.workers.submit(partial(_read_window, self._reader, ids, fresh))
-
-
-def _stage(reader: Reader, window: Window) -> Records | None:
-    """For a map, or for large records in a local plain file, it is enough to tell the kernel."""
-    with stage("gather window"):
-        if reader.table.all_direct and (reader.prepare(window.ids) or reader.table.mean_size >= LARGE_RECORD):
-            return None
-        return _read_window(reader, window.ids, reader.window_buffers.take)
-
-
-def _read_window(reader: Reader, ids: Integers, allocate: Allocate) -> Records | None:
-    try:
-        return reader.gather_unchecked(reader.wanted(distinct(ids)), allocate)
-    except (TFRecordError, FileNotFoundError, PermissionError):
-        return None  # the step that needs that file raises, after the good steps before it
-
-
-def gather_step(
-    reader: Reader, ids: Integers, staged: list[Staged], may_view: bool, allocate: Allocate
-) -> Records:
-    """These ids must be wanted ones. Unless `may_view`, a batch that is kept must not keep a window."""
-    windows = [window for task in staged if (window := task.result()) is not None]
-    if len(windows) < len(staged) or not (windows := [window for window in windows if len(window)]):
-        return reader.gather(ids, bool(staged), allocate)
-    records = (
-        windows[0].take(_find_rows(windows[0], ids))
-        if len(windows) == 1 and may_view
-        else _copy_from_windows(ids, windows, allocate)
-    )
-    if not reader.decoder.checks_crcs:
-        _native.check(records.buffer, records.starts, records.sizes, records.status)
-    return records
-
-
-def _find_rows(window: Records, ids: Integers) -> Integers:
-    """The rows of those ids that the window has. For the others, they mean nothing."""
-    if window.ids[-1] - window.ids[0] == len(window) - 1:
-        return ids - window.ids[0]
-    rows: Integers = ids.copy()
-    _native.bisect(rows, window.ids)  # a fifth of the time that numpy takes
-    return rows
-
-
-def _copy_from_windows(ids: Integers, windows: list[Records], allocate: Allocate) -> Records:
-    sizes, status = np.zeros(len(ids), np.int64), np.zeros(len(ids), np.uint32)
-    parts, missing = [], np.arange(len(ids))
-    for window in windows:
-        places = _find_rows(window, ids[missing])
-        found = window.ids.take(places, mode="clip") == ids[missing]
-        parts.append((rows := missing[found], part := window.take(places[found])))
-        sizes[rows], status[rows], missing = part.sizes, part.status, missing[~found]
-    starts = offsets_of(sizes)
-    buffer = allocate(int(starts[-1]))
-    for rows, part in parts:
-        _native.copy_ranges(part.buffer, part.starts, part.sizes, buffer, starts[rows])
-    return Records(buffer, starts[:-1], sizes, status, ids, np.ones(len(ids), bool))
-
-
-def with_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[Step]:
-    """Makes windows of neighbouring steps, so that a compressed span is inflated once for them all."""
-    for current, following in _look_ahead(_share_windows(steps, reader, threads), 1):
-        upcoming = following[0][0].draw.windows if following else ()
-        yield from (step._replace(draw=step.draw._replace(upcoming=upcoming)) for step in current)
-
-
-def _share_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Iterator[list[Step]]:
-    """They start small, so that the first batch comes soon. Ids that are scattered get the largest."""
-    record_size = reader.table.mean_size
-    goal = size = 0.0
-    taken: list[tuple[Step, Integers]] = []
-
-    def group() -> list[Step]:
-        window = Window(0, np.concatenate([ids for _, ids in taken]))
-        return [step._replace(draw=Draw(ids.copy, (window,))) for step, ids in taken]
-
-    try:
-        for step in steps:
-            taken.append((step, step.draw.ids()))
-            size += len(taken[-1][1]) * record_size + STEP_COST
-            if size >= goal:
-                yield (made := group())
-                limit = (
-                    order.WINDOW_BYTES
-                    if is_scattered(made[0].draw.windows[0].ids)
-                    else threads * IN_ORDER_WINDOW_BYTES
-                )
-                goal, taken, size = min(4 * size, limit, order.WINDOW_BYTES), [], 0
-    except Exception:
-        if taken:
-            yield group()
-        raise
-    if taken:
-        yield group()
-
-
-def is_scattered(ids: Integers) -> bool:
-    return bool(np.count_nonzero(ids[1:] < ids[:-1]) > len(ids) / 3)

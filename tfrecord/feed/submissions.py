@@ -19,7 +19,8 @@ from tfrecord.base.buffers import Allocate, Buffer
 from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
 from tfrecord.decode.decoder import Batch, DeviceDecoder
-from tfrecord.feed.prefetch import BatchMaker, Finished, Staged, Stager, gather_step, is_scattered
+from tfrecord.feed.prefetch import BatchMaker, Finished
+from tfrecord.feed.staging import Staged, Stager, gather_step, is_scattered
 from tfrecord.format.records import Records
 from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Reader
