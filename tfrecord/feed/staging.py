@@ -95,10 +95,11 @@ def gather_step(
 
 def _find_rows(window: Records, ids: Integers) -> Integers:
     """The rows of those ids that the window has. For the others, they mean nothing."""
-    if window.ids[-1] - window.ids[0] == len(window) - 1:
-        return ids - window.ids[0]
     rows: Integers = ids.copy()
-    _native.bisect(rows, window.ids)  # a fifth of the time that numpy takes
+    if window.ids[-1] - window.ids[0] == len(window) - 1:
+        rows -= window.ids[0]
+    else:
+        _native.bisect(rows, window.ids)  # several times as fast as numpy
     return rows
 
 
