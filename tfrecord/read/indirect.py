@@ -30,6 +30,7 @@ REMOTE_SPAN = 4 << 20
 MAX_COMPRESSED_FILES = 64  # that keep their place
 MAX_PAUSED = 64  # spans of one file; block order reads up to 32 of its runs side by side
 SCRATCH_SIZE = 1 << 20
+MAX_TAIL = 16 << 10  # of a paused span; neighbouring packed rows share a record
 
 Work = Callable[[], None]
 
@@ -167,7 +168,8 @@ class CompressedFile:
         offsets = np.frombuffer(self._reachable.points.packed, np.int64)[:: POINT.size // 8]
         size = self._reachable.data_size
         self._bounds = np.maximum.accumulate(np.append(offsets, size).clip(0, size))
-        self._paused: dict[int, Span] = {}  # where the last read ended, so that the next can go on from there
+        # Where the last read ended, so that the next can go on from there, and the bytes just before that.
+        self._paused: dict[int, tuple[Span, Buffer]] = {}
 
     def plan(self, wanted: Wanted) -> list[Work]:
         """A task for each span that is needed. The rows are in the order of their offsets."""
@@ -211,11 +213,15 @@ class CompressedFile:
         offsets, sizes, starts = wanted.offsets[rows], wanted.sizes[rows], wanted.starts[rows]
         begin = max(int(offsets[0]), int(self._bounds[number]))
         end = min(int(offsets[-1] + sizes[-1]), int(self._bounds[number + 1]))
-        span = self._paused.pop(number, None)
-        if span is None or span.position > begin:
+        tail_start = max(begin, int(offsets[-1]), end - MAX_TAIL)
+        span, tail = self._paused.pop(number, (None, wanted.buffer[:0]))
+        if span is None or span.position - len(tail) > begin or span.position >= end:
             span = Span(
                 self.file.read, self._codec, self._reachable.points, number, self._reachable.data_size
             )
+        elif span.position > begin:
+            wanted.take_from(tail, span.position - len(tail), rows)
+            begin = span.position
 
         side_by_side = wanted.are_side_by_side(rows)
         through_scratch = begin if side_by_side else end
@@ -230,4 +236,5 @@ class CompressedFile:
             span.inflate_into(wanted.buffer[start : start + end - begin].data)
         may_go_on = rows.stop == len(wanted.offsets) or (side_by_side and len(self._paused) < MAX_PAUSED)
         if span.position < span.end and may_go_on:
-            self._paused[number] = span
+            tail = wanted.buffer[starts[-1] + tail_start - offsets[-1] :][: end - tail_start]
+            self._paused[number] = span, tail.copy()

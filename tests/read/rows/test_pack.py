@@ -1,3 +1,4 @@
+import gzip
 import pickle
 from collections import Counter
 from itertools import islice
@@ -268,3 +269,13 @@ def test_a_state_from_before_an_exclusion_is_told_why_it_does_not_fit(tmp_path):
     )
     with pytest.raises(ValueError, match="keep the exclusions as they were"):
         after.load_state_dict(before.state_dict())
+
+
+def test_neighbouring_rows_do_not_inflate_a_file_again(tmp_path, inflated):
+    documents = make_documents([150] * 200)
+    rows = models.open_documents(tmp_path, documents, 1, ".gz").pack(200)
+    inflated.clear()
+    assert list(map(plain, (rows[n] for n in range(len(rows))))) == [
+        as_outputs(row, 200) for row in models.join(documents, 200)
+    ]
+    assert 0 < sum(inflated) < 1.1 * len(gzip.decompress((tmp_path / "0.tfrecord.gz").read_bytes()))
