@@ -5,11 +5,11 @@ It is a shortcut past the forward reader, which takes over at the first record t
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from contextlib import suppress
 
 from tfrecord import _native
-from tfrecord.base.buffers import BufferPool
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE, MAX_PAYLOAD_SIZE, header_is_sound
 from tfrecord.scan.forward import LocalContent
 from tfrecord.storage.local import LocalFile
@@ -80,13 +80,14 @@ class SparseBlock:
 
 def read_large(file: LocalFile, offset: int, end: int) -> Iterator[SparseBlock]:
     """From `offset` on, for as long as it pays. The first block has one record, so that it comes soon."""
-    buffers, count = BufferPool(2), 1
+    count = 1
     while header_is_sound(header := file.read(offset, HEADER_SIZE)):
         size = int.from_bytes(header[:8], "little") + FRAMING_SIZE
-        if size > MAX_PAYLOAD_SIZE or (count == 1 and size < MIN_RECORD_SIZE):
+        if size > min(end - offset, MAX_PAYLOAD_SIZE) or (count == 1 and size < MIN_RECORD_SIZE):
             return
-        room = min(max(size, min(count * max(size, MIN_RECORD_SIZE), MAX_BLOCK_SIZE)), max(0, end - offset))
-        block = SparseBlock(file, offset, buffers.take(room).data)
+        room = min(max(size, min(count * max(size, MIN_RECORD_SIZE), MAX_BLOCK_SIZE)), end - offset)
+        # Most of it is never touched, and numpy would ask for huge pages.
+        block = SparseBlock(file, offset, memoryview(mmap.mmap(-1, room, mmap.MAP_PRIVATE)))
         if (records := len(block.bounds) - 1) == 0:
             return
         yield block
