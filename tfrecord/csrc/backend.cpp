@@ -18,6 +18,11 @@ bool has_extensions(unsigned bits) {
   unsigned eax, ebx, ecx, edx;
   return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (ecx & bits) == bits;
 }
+
+bool has_lzcnt() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx) && ecx & bit_LZCNT;
+}
 #endif
 
 std::vector<Backend> detect() {
@@ -25,7 +30,7 @@ std::vector<Backend> detect() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
   if (__builtin_cpu_supports("sse4.2")) {
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && has_lzcnt()) {
       // Some older processors have a very slow PEXT, but none that has VPCLMULQDQ.
       const auto add = [&](const char* name, VarintFunction* decode_varints) {
         found.push_back({name, crc32c_vpclmul, read_hashes_sse42, decode_varints, read_integers_pext,

@@ -151,17 +151,19 @@ class ListWriter {
   bool out_of_range_ = false, wrong_size_ = false;
 };
 
-// The short ways for ragged columns. Each takes rows for as long as it can, and returns how many.
+// The short ways for lists. Each takes rows for as long as it can, and returns how many.
 using ListFunction = size_t(const Column& column, Features features, const u8* buffer, RaggedOutput& output);
 
 constexpr size_t kTileRows = 32;  // a ScalarFunction has a bit for each
 
 // Finds the runs of short lists of numbers, up to the first row that has anything else.
 template <Kind kind>
-size_t read_lists(Features features, Span* runs) {
+size_t read_lists(const Column& column, Features features, Span* runs) {
+  constexpr const u8* kEmpty = Dummy<kind, 0>::kFeature;
+  const u8* const if_absent =
+      column.rule == Rule::kMultiple && column.default_offset == kNone ? kEmpty : kNotShort;
   for (size_t row = 0; row < features.rows; ++row) {
-    constexpr const u8* kEmpty = Dummy<kind, 0>::kFeature;
-    const u8* feature = select(features[row] != nullptr, features[row], kEmpty);
+    const u8* feature = select(features[row] != nullptr, features[row], if_absent);
     const bool has_no_run = (load<u32>(feature - 1) & 0xffffff) == (2 | make_tag(kind) << 8);
     if (!read_run(select(has_no_run, kEmpty, feature), kind, 0, kMaxShortRun, runs[row])) return row;
     // An empty run's length stands in for its last byte.
@@ -170,11 +172,12 @@ size_t read_lists(Features features, Span* runs) {
   return features.rows;
 }
 
-size_t write_float_lists(const Column&, Features features, const u8*, RaggedOutput& output) {
+size_t write_float_lists(const Column& column, Features features, const u8*, RaggedOutput& output) {
   Span runs[kTileRows];
-  const size_t rows = read_lists<kFloatList>(features, runs);
+  const size_t rows = read_lists<kFloatList>(column, features, runs);
   for (size_t row = 0; row < rows; ++row) {
     const u64 size = runs[row].size();
+    if (!count_fits(column, size / 4)) return row;
     std::memcpy(output.values.room_for(size), runs[row].begin, size);
     output.values.advance(size);
     output.lengths.append(static_cast<i64>(size / 4));
@@ -185,7 +188,7 @@ size_t write_float_lists(const Column&, Features features, const u8*, RaggedOutp
 // Joins the runs, last first, and decodes them as one.
 size_t write_integer_lists(const Column& column, Features features, const u8*, RaggedOutput& output) {
   Span runs[kTileRows];
-  const size_t rows = read_lists<kInt64List>(features, runs);
+  const size_t rows = read_lists<kInt64List>(column, features, runs);
   if (rows == 0) return 0;
   u8 joined[sizeof(Tail) + kTileRows * kMaxShortRun];
   u8* begin = std::end(joined);
@@ -205,6 +208,7 @@ size_t write_integer_lists(const Column& column, Features features, const u8*, R
       take_tail(), take_tail();
     } while (run.size() != 0);
     count -= top_bits * 0x0101010101010101 >> 56;
+    if (!count_fits(column, count)) return 0;
     store(lengths + row * sizeof(i64), count);
     total += count;
   }
@@ -229,9 +233,9 @@ size_t write_strings(const Column&, Features features, const u8* buffer, RaggedO
 }
 
 ListFunction* short_way_for_lists(const Column& column) {
-  if (column.sequence || column.count != 1) return nullptr;
-  if (column.content == Content::kStrings) return write_strings;
-  if (column.rule != Rule::kMultiple || column.default_offset != kNone) return nullptr;
+  if (column.sequence || column.count > kMaxShortRun) return nullptr;
+  if (column.content == Content::kStrings) return column.count == 1 ? write_strings : nullptr;
+  if (column.rule != Rule::kMultiple && column.rule != Rule::kExactly) return nullptr;
   if (column.content == Content::kIntegers) return write_integer_lists;
   return column.content == Content::kFloats && column.dtype == Dtype::kF32 ? write_float_lists : nullptr;
 }
@@ -341,6 +345,7 @@ struct Decoder::Memory {
   std::vector<const u8*> starts;  // the Places of a tile's rows
   std::vector<Message> messages;
   Layouts context, feature_lists;
+  RaggedOutput dense_lists;  // on their way to a dense output
 };
 
 Decoder::~Decoder() {
@@ -357,8 +362,9 @@ class Decoder::Tile {
       if (idle.load(std::memory_order_relaxed)) memory_.reset(idle.exchange(nullptr));
       if (memory_) return;
     }
-    memory_.reset(new Memory{
-        std::vector<const u8*>(kTileRows * stride_), std::vector<Message>(kTileRows * stride_), {}, {}});
+    memory_ = std::make_unique<Memory>();
+    memory_->starts.resize(kTileRows * stride_);
+    memory_->messages.resize(kTileRows * stride_);
   }
 
   ~Tile() {
@@ -396,6 +402,15 @@ class Decoder::Tile {
       const auto* const defaults = reinterpret_cast<const u8*>(decoder_.defaults_.data());
       const u8* const if_absent = column.default_offset == kNone ? nullptr : defaults + column.default_offset;
       left = short_way({column, features(column, 0), if_absent, out});
+    } else if (ListFunction* const way_for_lists = short_way_for_lists(column)) {
+      RaggedOutput& lists = memory_->dense_lists;
+      const u64 size = column.count * value_size(column);
+      for (size_t row = 0; row < rows_; ++row) {
+        lists.values.clear(), lists.lengths.clear();
+        const size_t taken = way_for_lists(column, features(column, row), batch_.buffer, lists);
+        for (size_t list = 0; list < taken; ++list, left ^= 1u << row++)
+          std::copy_n(lists.values.data() + list * size, size, out + row * column.row_size);
+      }
     }
     for (; left != 0; left &= left - 1) {
       const size_t row = static_cast<size_t>(__builtin_ctz(left));

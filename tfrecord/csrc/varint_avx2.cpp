@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kWindow = 64;
 constexpr size_t kSpread = kWindow - 8;  // a block reads sixteen bytes
+constexpr size_t kFew = 4;               // values, which are not worth a window
 
 struct Shuffles {
   alignas(32) u8 control[256][32] = {};
@@ -35,6 +36,8 @@ inline u64 top_bits(const u8* window) {
   const u32 low = _mm256_movemask_epi8(load32(window)), high = _mm256_movemask_epi8(load32(window + 32));
   return low | u64{high} << 32;
 }
+
+inline size_t count_bits(u64 bits) { return static_cast<size_t>(__builtin_popcountll(bits)); }
 
 // For a size that it knows to be small, GCC would use REP MOVS, which is slow to start.
 inline void copy_bytes(u8* to, const u8* from, size_t size) {
@@ -82,89 +85,71 @@ inline void widen(const u8* p, u8* out) {
   }
 }
 
-// Spreads the values that start in a window's first `size` bytes, and may write a window's worth. Returns how
-// many, or 0 if one has more than four bytes or is above `max`, which is a power of two less one.
+// Writes the values that have these starts, and up to eight more. Returns whether none is above `max`, which
+// is a power of two less one.
 template <class Value>
-TFR_SHARED size_t spread_window(const u8* p, u64 top, bool in_a_value, size_t size, u8* out, u32 max) {
-  if (top & top >> 1 & top >> 2 & top >> 3) return 0;
-  const u64 starts = _bzhi_u64(~(top << 1 | in_a_value), static_cast<u32>(size));
+TFR_SHARED bool spread_window(const u8* window, u64 starts, u8* out, u32 max) {
   __m256i bits = _mm256_setzero_si256();
 #pragma GCC unroll 8
   for (size_t at = 0; at < kSpread; at += 8) {
     const u8 block = static_cast<u8>(starts >> at);
-    const __m256i lanes = spread(p + at, block);
+    const __m256i lanes = spread(window + at, block);
     bits |= lanes;
     store_lanes<Value>(out, lanes);
-    out += sizeof(Value) * __builtin_popcount(block);
+    out += sizeof(Value) * count_bits(block);
   }
-  if (sizeof(Value) < 4 && !_mm256_testz_si256(bits, _mm256_set1_epi32(static_cast<int>(~max)))) return 0;
-  return __builtin_popcountll(starts);
+  return sizeof(Value) >= 4 || _mm256_testz_si256(bits, _mm256_set1_epi32(static_cast<int>(~max)));
 }
 
-// Windows start at fixed places, even inside a value, so that none waits for the one before it.
 template <class Value>
-TFR_SHARED size_t decode_windows(const u8*& p, const u8* end, u8* out, size_t room, u32 max) {
-  const __m256i too_large = _mm256_set1_epi8(static_cast<char>(~std::min(max, 0x7fu)));
+__attribute__((noinline)) size_t decode(const u8*& position, const u8* end, u8* first, size_t room,
+                                        Dtype dtype) {
+  const u32 max = static_cast<u32>(limits_of(dtype).max);
+  const __m256i not_one_byte = _mm256_set1_epi8(static_cast<char>(~std::min(max, 0x7fu)));
+  // Copies stand in for the end of the input, and for the end of the output.
+  alignas(32) u8 last_bytes[kWindow] = {}, last_values[kWindow * sizeof(Value)];
+  const u8* p = position;
   size_t done = 0;
-  bool in_a_value = false;
-  while (static_cast<size_t>(end - p) >= kWindow && room - done >= kWindow) {
-    u8* const to = out + done * sizeof(Value);
-    if (!in_a_value && _mm256_testz_si256(load32(p) | load32(p + 32), too_large)) {
-      widen<Value>(p, to);
+  while (p != end && done != room) {
+    u8* const out = first + done * sizeof(Value);
+    const size_t size = static_cast<size_t>(end - p), left = room - done;
+    if (std::min(size, left) >= kWindow && _mm256_testz_si256(load32(p) | load32(p + 32), not_one_byte)) {
+      widen<Value>(p, out);
       p += kWindow, done += kWindow;
       continue;
     }
-    const size_t count = spread_window<Value>(p, top_bits(p), in_a_value, kSpread, to, max);
-    if (count == 0) break;
-    p += kSpread, done += count;
-    in_a_value = p[-1] >= 0x80;
-  }
-  while (in_a_value) in_a_value = *p++ >= 0x80;
-  return done;
-}
-
-// Where the input or the room is less than a window, copies stand in for both.
-template <class Value>
-__attribute__((noinline)) size_t decode_by_copy(const u8*& p, size_t size, u8* out, u32 max) {
-  alignas(32) u8 window[kWindow] = {}, values[kWindow * sizeof(Value)];
-  copy_bytes(window, p, size);
-  const u64 top = top_bits(window), ends = _bzhi_u64(~top, static_cast<u32>(size));
-  if (ends == 0) return 0;
-  size = 64 - __builtin_clzll(ends);
-  const size_t count = spread_window<Value>(window, top, false, size, values, max);
-  copy_bytes(out, values, count * sizeof(Value));
-  if (count != 0) p += size;
-  return count;
-}
-
-template <class Value>
-size_t decode(const u8*& position, const u8* end, u8* out, size_t room, Dtype dtype) {
-  constexpr size_t kFew = 8;
-  const u32 max = static_cast<u32>(limits_of(dtype).max);
-  size_t done = 0;
-  const auto rest = [&] { return out + done * sizeof(Value); };
-  while (position != end && done != room) {
-    const u8* p = position;
-    done += decode_windows<Value>(p, end, rest(), room - done, max);
-    position = p;
-    const size_t bytes = static_cast<size_t>(end - p), left = room - done;
-    if (const size_t size = std::min(bytes, left); size > kFew && size < kWindow) {
-      const size_t count = decode_by_copy<Value>(position, std::min(size, kSpread), rest(), max);
-      done += count;
-      if (count != 0) continue;
+    size_t one_by_one = 32;  // the last values, or long ones, which are seldom alone, or a bad one
+    if (std::min(size, left) > kFew) {
+      if (size < kWindow) copy_bytes(last_bytes, p, size);
+      const u8* const window = size < kWindow ? last_bytes : p;
+      const u64 top = top_bits(window), too_long = top & top >> 1 & top >> 2 & top >> 3;
+      u64 ends = _bzhi_u64(~top, static_cast<u32>(std::min(size, kSpread)));
+      if (TFR_RARELY(too_long != 0)) ends = _bzhi_u64(ends, __builtin_ctzll(too_long));
+      if (TFR_RARELY(count_bits(ends) > left)) ends = _bzhi_u64(ends, static_cast<u32>(left));
+      const size_t count = count_bits(ends), bytes = 64 - __builtin_clzll(ends | 1);
+      u8* const to = count + 8 <= left ? out : last_values;
+      if (count > 1 &&
+          spread_window<Value>(window, _bzhi_u64(ends << 1 | 1, static_cast<u32>(bytes)), to, max)) {
+        if (to != out) copy_bytes(out, to, count * sizeof(Value));
+        p += bytes, done += count;
+        if (too_long == 0) continue;
+        one_by_one = 1;
+      }
     }
-    // The last few values, or long ones, which are seldom alone, or a bad one.
-    const size_t wanted = std::min(left, 4 * kFew);
-    const size_t count = wanted == 0 ? 0 : decode_varints_portable(position, end, rest(), wanted, dtype);
-    done += count;
+    const size_t wanted = std::min(room - done, one_by_one);
+    position = p;
+    const size_t count = decode_varints_portable(position, end, first + done * sizeof(Value), wanted, dtype);
+    p = position, done += count;
     if (count != wanted) break;
   }
+  position = p;
   return done;
 }
 
 }  // namespace
 
 size_t decode_varints_avx2(const u8*& p, const u8* end, u8* out, size_t room, Dtype dtype) {
+  if (room <= kFew) return decode_varints_portable(p, end, out, room, dtype);
   return with_unsigned(item_size(dtype),
                        [&](auto type) { return decode<decltype(type)>(p, end, out, room, dtype); });
 }
