@@ -6,10 +6,11 @@ include(zlib.cmake)
 
 add_library(tfrecord_core STATIC
   backend.cpp crc32c_portable.cpp decoder.cpp encoder.cpp gather.cpp guard.cpp inflate.cpp
-  key_table.cpp layouts.cpp local_files.cpp open_file.cpp pieces.cpp prober.cpp scan.cpp source.cpp tensor.cpp varint_portable.cpp)
+  key_table.cpp layouts.cpp local_files.cpp open_file.cpp pieces.cpp prober.cpp scan.cpp short_ways.cpp source.cpp tensor.cpp varint_portable.cpp)
 
 # GCC copies a Span as one vector just after storing its halves, which stalls.
-set_source_files_properties(decoder.cpp encoder.cpp key_table.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+set_source_files_properties(decoder.cpp encoder.cpp key_table.cpp short_ways.cpp
+  PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 # Only these files may use the newer instructions; backend.cpp decides at run time whether they are called.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

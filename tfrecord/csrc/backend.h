@@ -16,7 +16,7 @@ using CrcFunction = u32(u32 crc, const u8* data, size_t size);
 // dtype's limits. Returns how many, and leaves `p` after the last of them. It may write to all of the room.
 using VarintFunction = size_t(const u8*& p, const u8* end, u8* out, size_t room, Dtype dtype);
 
-// See short_ways.h.
+// Writes a column of single values, and returns a bit for each row that it has left. See short_ways.h.
 struct Scalars;
 using ScalarFunction = u32(const Scalars& scalars);
 

@@ -1,5 +1,6 @@
-// The short ways for a column of single values in their usual encoding, which is all that a table holds. Each
-// takes several records, and leaves anything else, errors included, to the decoder's general way.
+// The short ways to write a column: for single values and short lists in their usual encoding, which is all
+// that a table holds. Each takes a tile of records, and leaves anything else, errors included, to the general
+// way.
 //
 // Keys are absent at random, and values differ in size, so neither takes a branch. Loads end where a value
 // ends, and start up to sixteen bytes earlier, which a record always has.
@@ -14,7 +15,9 @@
 
 namespace tfr {
 
-// One key's values in several records: see Places::starts.
+constexpr size_t kTileRows = 32;  // a ScalarFunction has a bit for each
+
+// One key's values in a tile's records: see Places::starts.
 struct Features {
   const u8* const* starts;
   size_t stride, rows;
@@ -28,6 +31,16 @@ struct Scalars {
   const u8* if_absent;  // the default, or null
   u8* out;              // of the first row
 };
+
+// Takes rows for as long as it can, and returns how many.
+struct RaggedOutput;
+using ListFunction = size_t(const Column& column, Features features, const u8* buffer, RaggedOutput& output);
+
+// Null if there is none for this column.
+ScalarFunction* short_way_for_scalars(const Column& column);
+ListFunction* short_way_for_lists(const Column& column);
+
+// What follows is compiled for each instruction set.
 
 // The list's tag and length, then the run's, before a run of this size.
 constexpr u32 run_header(Kind kind, u64 size) {
@@ -53,7 +66,7 @@ struct Dummy {
   static constexpr const u8* kFeature = kBytes + 12;
 };
 
-// Returns a bit for each row that it has left. read(feature, value) returns false to leave one.
+// read(feature, value) returns false to leave a row.
 template <class Value, class Read>
 TFR_SHARED u32 read_scalars(const Scalars& scalars, const u8* dummy, Read read) {
   const Features features = scalars.features;
@@ -82,13 +95,6 @@ TFR_SHARED u32 read_scalars(const Scalars& scalars, const u8* dummy, Read read) 
     }
   }
   return left;
-}
-
-inline u32 read_floats(const Scalars& scalars) {
-  return read_scalars<u32>(scalars, Dummy<kFloatList, 4>::kFeature, [](const u8* feature, u32& bits) {
-    Span run;
-    return read_run(feature, kFloatList, 4, 4, run) && (bits = load<u32>(run.begin), true);
-  });
 }
 
 constexpr u64 kTopBits = 0x8080808080808080;
