@@ -83,6 +83,16 @@ def test_short_lists_keep_their_values_and_make_no_array_for_each_row(tmp_path, 
     assert len(made) == 50
 
 
+def test_outputs_of_equal_lengths_share_no_memory(tmp_path):
+    """With only one row that is not empty, the blanks would pass for a joined batch as they lie."""
+    paths = numbered.write(tmp_path, 4, fill=lambda n: {"x": [1, 2], "y": [3, 4]} if n in (0, 3) else {})
+    ds = Dataset(paths, {"x": VarLen("int64"), "y": VarLen("int64")})
+    batches = [
+        [[row.tolist() for row in each] for each in batch] for batch in epoch(passing(Loader(ds, 2), 2))
+    ]
+    assert batches == [[[[1, 2], []], [[3, 4], []]], [[[], [1, 2]], [[], [3, 4]]]]
+
+
 @pytest.mark.parametrize("min_shared", [0, 1 << 40], ids=["shared", "copied"])
 def test_a_whole_batch_is_one_sample(tmp_path, monkeypatch, min_shared):
     monkeypatch.setattr(source, "MIN_SHARED_BYTES", min_shared)
