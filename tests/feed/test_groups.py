@@ -107,6 +107,10 @@ def test_damage_inside_a_group_comes_after_the_good_batches(ds, transform):
     assert loader.state_dict()["consumed"] == 300
 
 
+def test_batches_without_outputs(folders):
+    assert list(Loader(Dataset(folders[None], {}), 3)) == [{}] * 201
+
+
 def test_a_samplers_bad_id_inside_a_group_comes_after_the_good_batches(ds):
     seen = []
     with pytest.raises(IndexError):

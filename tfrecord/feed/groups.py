@@ -58,12 +58,12 @@ class Grouping:
         return self.decoder.allocate(size)
 
 
-def split_batch(batch: Batch, rows: int) -> Iterator[Batch]:
-    """Batches of so many rows each, which view this one. For dense outputs it runs no Python code for one."""
+def split_batch(batch: Batch, count: int, rows: int) -> Iterator[Batch]:
+    """Batches that view this one. For dense outputs it runs no Python code for one."""
     if not isinstance(batch, dict):
         return _split_output(batch, rows)
     outputs = zip(*(_split_output(output, rows) for output in batch.values()), strict=True)
-    return map(dict, map(zip, repeat(tuple(batch)), outputs))
+    return map(dict, map(zip, repeat(tuple(batch)), outputs if batch else repeat((), count)))
 
 
 def _split_output(output: Any, rows: int) -> Iterator[Any]:

@@ -88,7 +88,7 @@ class BatchMaker:
             if batch is not None:
                 reader.watch_keys(gathered)
                 sizes = np.add.reduce(gathered.sizes.reshape(step.group_size, -1), axis=1).tolist()
-                return FinishedGroup(split_batch(batch, step.rows), sizes, step)
+                return FinishedGroup(split_batch(batch, step.group_size, step.rows), sizes, step)
         return RefusedGroup(step.split(), staged)
 
     def do_last_work(self, finished: Finished) -> Finished:
