@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +21,9 @@ from tfrecord.format.records import Records
 from tfrecord.order import order
 from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Attempt, Reader
+
+# The storage has been silent or busy for as long as we wait. Single steps would only wait again.
+GIVEN_UP = (errno.ETIMEDOUT, errno.EBUSY)
 
 
 class Finished(NamedTuple):
@@ -75,7 +78,7 @@ class BatchMaker:
     ) -> FinishedGroup | RefusedGroup:
         """Only for records that are all there and sound. `make` has the rules and errors for others."""
         reader = self.reader
-        with suppress(Exception):
+        try:
             with stage("gather"):
                 ids = step.draw.ids()
                 if len(wanted := reader.wanted(ids)) < len(ids):
@@ -89,6 +92,9 @@ class BatchMaker:
                 reader.watch_keys(gathered)
                 sizes = np.add.reduce(gathered.sizes.reshape(step.group_size, -1), axis=1).tolist()
                 return FinishedGroup(split_batch(batch, step.group_size, step.rows), sizes, step)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in GIVEN_UP:
+                raise
         return RefusedGroup(step.split(), staged)
 
     def do_last_work(self, finished: Finished) -> Finished:

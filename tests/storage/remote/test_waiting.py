@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from email.utils import formatdate
+from itertools import repeat
 
 import pytest
 from werkzeug.wrappers import Response
@@ -13,6 +14,8 @@ import tfrecord
 from tests.storage.remote.server import status
 from tests.support.files import framed
 from tests.support.wire import numbered
+from tfrecord.feed.groups import Grouping
+from tfrecord.feed.prefetch import BatchMaker
 from tfrecord.storage.remote import connection, watch, web
 
 RECORDS = numbered(20)
@@ -172,3 +175,15 @@ def test_a_wait_beyond_the_timeout_fails_at_once(place, when):
     with pytest.raises(OSError, match=r"busy, and asks for \d{4} s") as caught:
         place.open(url)
     assert (caught.value.errno, caught.value.filename) == (errno.EBUSY, url)
+
+
+@pytest.mark.parametrize("place", ["http"], indirect=True)
+@pytest.mark.parametrize("transform", [None, lambda batch, _: batch])
+def test_a_group_that_was_given_up_on_is_not_asked_for_again_step_by_step(place, monkeypatch, transform):
+    ds = place.open(place.put("a", framed(RECORDS)))
+    assert ds[0] == RECORDS[0]
+    monkeypatch.setattr(Grouping, "begin_run", lambda _: repeat(4))
+    monkeypatch.setattr(BatchMaker, "make", lambda *_: pytest.fail("a step waited again"))
+    place.server.spoil("GET", status(503, "Busy", {"Retry-After": "1000"}))
+    with tfrecord.Loader(ds, 2, transform=transform) as loader, pytest.raises(OSError, match="busy"):
+        next(iter(loader))
