@@ -3,7 +3,7 @@
 import time
 import tracemalloc
 import zlib
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 import pytest
@@ -105,6 +105,15 @@ def test_damage_inside_a_group_comes_after_the_good_batches(ds, transform):
         seen.extend(map(real, loader))
     assert flat(seen) == list(range(300))
     assert loader.state_dict()["consumed"] == 300
+
+
+def test_one_record_without_a_key_does_not_excuse_a_whole_file(tmp_path, monkeypatch):
+    paths = numbered.write(tmp_path, 100, 100, 100, fill=lambda n: {"v": 1} if n < 200 and n != 130 else {})
+    monkeypatch.setattr(groups.Grouping, "begin_run", lambda _: repeat(20))
+    loader, seen = Loader(Dataset(paths, {**FEATURES, "v": tfrecord.VarLen("int64")}), 4, threads=1), []
+    with pytest.raises(tfrecord.FeatureError, match=r"part-002.tfrecord has the key 'v'"):
+        seen.extend(map(real, loader))
+    assert flat(seen) == list(range(200))
 
 
 def test_batches_without_outputs(folders):

@@ -89,7 +89,7 @@ class BatchMaker:
             with stage("decode"):
                 batch = grouping.decoder.decode(gathered)
             if batch is not None:
-                reader.watch_keys(gathered)
+                reader.watch_keys(gathered, step.rows)
                 sizes = np.add.reduce(gathered.sizes.reshape(step.group_size, -1), axis=1).tolist()
                 return FinishedGroup(split_batch(batch, step.group_size, step.rows), sizes, step)
         except Exception as error:

@@ -67,8 +67,15 @@ class KeyWatch:
         """Whether a file with only these keys lacks one that is watched."""
         return any(key not in stored for key in self._keys)
 
-    def look(self, batch: Records, rows: Integers | slice, addresses: Integers, gather: Gather) -> None:
-        """`addresses` are those of these rows."""
+    def look(
+        self,
+        batch: Records,
+        rows: Integers | slice,
+        addresses: Integers,
+        gather: Gather,
+        step_rows: int | None = None,
+    ) -> None:
+        """`addresses` are those of these rows. With `step_rows`, the batch is a group of such steps."""
         files = self._table.files_of(addresses)
         is_new = self._unchecked.take(files)
         if not (self._awaited or np.count_nonzero(is_new)):
@@ -76,6 +83,9 @@ class KeyWatch:
         rows = np.arange(len(batch))[rows]
         if not self._awaited:
             rows, files = rows[is_new], files[is_new]
+            if step_rows:  # what is found must not depend on the size of a group, which goes by the clock
+                is_first = _are_in_first_step(files, rows // step_rows)
+                rows, files = rows[is_first], files[is_first]
         with self._lock.get(threading.Lock):
             for file in [None, *files.tolist()] if self._errors else ():
                 self._raise_again(file)
@@ -212,6 +222,12 @@ class KeyWatch:
         """A new error each time, since threads cannot share a traceback."""
         if error := self._errors.get(file):
             raise FeatureError(str(error), error.path, key=error.key)
+
+
+def _are_in_first_step(files: Integers, steps: Integers) -> NDArray[np.bool_]:
+    """For each row, whether no earlier step has a row of its file. `steps` never fall."""
+    order = files.argsort(kind="stable")
+    return np.asarray(steps == steps[order[files[order].searchsorted(files)]])
 
 
 def _find_keys(keys: list[str], records: Records, rows: Integers) -> NDArray[np.bool_]:

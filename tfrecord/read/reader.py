@@ -187,14 +187,14 @@ class Reader:
         records.mask = real
         return records
 
-    def watch_keys(self, records: Records) -> None:
+    def watch_keys(self, records: Records, step_rows: int | None = None) -> None:
         """For records that have been decoded. Raises if their files lack a key."""
         if not self._watched:
             return
         for number, rows, addresses in self._files.group(self._addresses(records.ids)):
             if number in self._watched:
                 watch = self._files.sets[number].key_watch
-                watch.look(records, rows, addresses, partial(self._gather_in_set, number))
+                watch.look(records, rows, addresses, partial(self._gather_in_set, number), step_rows)
                 if watch.is_done:
                     self._watched.discard(number)
 
