@@ -18,7 +18,7 @@ from tests.support import files
 from tests.support.wire import example, feature_lists, floats, integers, numbered, strings
 from tfrecord import Bytes, Dataset, Fixed, Raw, RecordId, Text, VarLen
 from tfrecord.arrow import inference, stream
-from tfrecord.decode.cpu import CpuDecoder
+from tfrecord.base.buffers import BufferPool
 
 ROWS = [
     {"box": [0.5, 1.0], "id": 2**60 + 1, "image": b"\xff", "name": "é", "tags": ["a", "b"], "tokens": [1]},
@@ -216,13 +216,13 @@ def test_a_batch_is_bounded_by_what_it_inflates_to(tmp_path, monkeypatch):
 
 def test_columns_view_the_decoders_buffers_which_are_never_overwritten(tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "PART_SIZE", 1 << 17)
-    blocks, output_bytes = [], CpuDecoder._output_bytes
+    blocks, take_array = [], BufferPool.take_array
 
     def watched(*arguments):
-        blocks.append((block := output_bytes(*arguments)).ctypes.data)
+        blocks.append((block := take_array(*arguments)).ctypes.data)
         return block
 
-    monkeypatch.setattr(CpuDecoder, "_output_bytes", watched)
+    monkeypatch.setattr(BufferPool, "take_array", watched)
     path = files.write(tmp_path / "data", [example(x=strings(bytes([n]) * 40_000)) for n in range(12)])
     batches = list(Dataset(path, {"x": Raw("uint8", 40_000)}).to_arrow())
     assert len(batches) >= 4
