@@ -24,7 +24,7 @@ from tfrecord.base.messages import log_event, plural, printable, warn
 from tfrecord.base.progress import Progress
 from tfrecord.base.urls import as_path
 from tfrecord.errors import DamageError
-from tfrecord.scan.forward import Chunk, changed, read_scanned
+from tfrecord.scan.forward import Chunk, make_changed_error, read_scanned
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.shards.jobs import Job, OnProgress
 from tfrecord.shards.manifest import Manifest
@@ -284,7 +284,7 @@ class SourceFile:
     def read(self) -> Iterator[Chunk]:
         with self.storage.open(self.path) as file:
             if file.portable_stamp != self.stamp:
-                raise changed(self.path)
+                raise make_changed_error(self.path)
             left = self.scan.intact
             for chunk in read_scanned(file, self.scan):
                 if (left := left - chunk.count) < 0:
@@ -295,7 +295,7 @@ class SourceFile:
                 elif high - low < chunk.count:
                     yield chunk.take(np.delete(np.arange(chunk.count), self.excluded[low:high] - chunk.first))
             if left or file.has_changed():
-                raise changed(self.path)
+                raise make_changed_error(self.path)
 
 
 @dataclass(frozen=True)

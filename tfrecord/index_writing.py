@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from tfrecord.base.messages import printable
 from tfrecord.base.urls import add_suffix, join
 from tfrecord.errors import DamageError
-from tfrecord.index import LENGTHS_SUFFIX, SUFFIXES, files
+from tfrecord.index import files
 from tfrecord.index.discovery import discover_for_one_use, find_reusable
 from tfrecord.index.entry import FileEntry, FileIndex, index_file
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.jobs import Job, OnProgress
-from tfrecord.shards.side_files import looks_like_data
+from tfrecord.shards.side_files import INDEX_SUFFIXES, LENGTHS_SUFFIX, looks_like_data
 from tfrecord.storage import Storage
 from tfrecord.survey import Outcome, Report, Survey, report_damage
 
@@ -185,7 +185,7 @@ class IndexEach(Job[Outcome]):
 
     def target(self, path: str) -> str:
         stem = path if self.folder is None else join(self.folder, os.path.basename(path))
-        return self.output or add_suffix(stem, SUFFIXES[self.settings.format])
+        return self.output or add_suffix(stem, INDEX_SUFFIXES[self.settings.format])
 
     def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
         settings, target = self.settings, self.target(path)
@@ -226,7 +226,7 @@ class IndexForSet(Job[Outcome]):
 
     def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
         options = ScanOptions(threads=threads, on_progress=on_progress)
-        own = self.settings.load_earlier(add_suffix(path, SUFFIXES["binary"]), [path], self.storage)
+        own = self.settings.load_earlier(add_suffix(path, INDEX_SUFFIXES["binary"]), [path], self.storage)
         earlier = [each[path] for each in (self.earlier, own) if path in each]
         index = self.settings.index(path, earlier, self.storage, options)
         lengths = self.settings.measure(index, self.known_lengths, self.storage, options)

@@ -180,7 +180,7 @@ def test_of_two_writers_the_first_to_close_wins(tmp_path, scheme, shards, has_ol
     with pytest.raises(FileExistsError, match="Another writer"):
         loser.close()
     assert list(tfrecord.Dataset(folder)) == [b"won"] * 3
-    assert len(Storage().lister(folder).entries(folder).files) == (shards or 1)
+    assert len(Storage().at(folder).entries(folder).files) == (shards or 1)
 
 
 @pytest.mark.parametrize("has_old", [False, True])

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import resource
 from collections.abc import Iterator
 from functools import cache
 
 CGROUP_ROOT = "/sys/fs/cgroup"
+MAX_OPEN = 4096
 OWN_CGROUPS = "/proc/self/cgroup"
 
 
@@ -18,6 +20,12 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     limits = [*_numbers("", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for limit, *_ in limits)])
+
+
+def descriptor_budget() -> int:
+    """For the files that Python keeps open. The native gatherers together may keep as many again."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return MAX_OPEN if limit == resource.RLIM_INFINITY else min(MAX_OPEN, max(4, limit // 8))
 
 
 @cache

@@ -11,7 +11,7 @@ import numpy as np
 from tfrecord.base.arrays import Integers, group_rows
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.records import Records
-from tfrecord.schema.batches import concatenated, taken
+from tfrecord.schema.batches import concatenate, take_rows
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.spec import Features, Spec
 from tfrecord.schema.table import Assemble, Decoded, Misfit, Table
@@ -21,7 +21,7 @@ Merge = Callable[[list[Any], Integers], Any]  # joins one output of several batc
 
 
 def _merge(parts: list[Any], rows: Integers) -> Any:
-    return taken(concatenated(parts), rows)
+    return take_rows(concatenate(parts), rows)
 
 
 def joined_specs(sources: Sequence[Features], source_of: SourceOf, merge: Merge = _merge) -> Features:

@@ -13,7 +13,7 @@ from tfrecord.base.workers import Cancelled
 from tfrecord.feed.callers import LOOP_COUNTERS, STEP_COUNTERS, TRAINERS, Caller
 from tfrecord.feed.ranks import Rank, ShardChoice, ShardRequest, count_workers, find_workers_seed
 from tfrecord.order.order import Position
-from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, Sample, Schedule, Step
+from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, SampledIds, Schedule, Step
 
 if TYPE_CHECKING:
     from tfrecord.feed.peers import Comparison
@@ -305,7 +305,7 @@ class Loop:
         waits = not lap.choice.is_given
         lap.comparison = Comparison.begin(Rank(*lap.choice[:2]), description, waits)
         if schedule.sampler and not (lap.comparison and waits) and not self._has_tried_sampler:
-            if Sample(schedule.sampler(epoch), len(schedule.view)).digest != description["sampled"]:
+            if SampledIds(schedule.sampler(epoch), len(schedule.view)).digest != description["sampled"]:
                 raise ValueError(
                     f"the sampler gave other ids when it was asked for epoch {epoch} again, so the shards "
                     f"would overlap. {UNREPEATABLE_SAMPLER}"

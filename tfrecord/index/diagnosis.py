@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tfrecord.errors import Damage
-from tfrecord.index import SUFFIXES
 from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.shards.side_files import INDEX_SUFFIXES
 from tfrecord.storage.files import File
 
 Rescan = Callable[[File], FileIndex]  # scans a data file afresh, with both CRCs checked
@@ -23,8 +23,8 @@ IF_CUT = "Fetch the file again or, if that was meant, index it anew"
 def mismatch(data: str, index: str, problem: str, offset: int = 0, end: int = 0, record: int = 0) -> Damage:
     """The index is at fault. `problem` goes on from its name."""
     words = ["tfrecord index --force", "DATA" if data == index else shlex.quote(data)]
-    words += ["--format dali"] if index.endswith(SUFFIXES["dali"]) else []
-    beside = index in (data + suffix for suffix in SUFFIXES.values())
+    words += ["--format dali"] if index.endswith(INDEX_SUFFIXES["dali"]) else []
+    beside = index in (data + suffix for suffix in INDEX_SUFFIXES.values())
     cure = (
         f"`{' '.join(words)}`"
         if beside

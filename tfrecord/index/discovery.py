@@ -15,12 +15,13 @@ from tfrecord.base.messages import warn
 from tfrecord.base.progress import Progress
 from tfrecord.base.urls import add_suffix, join, signed_form
 from tfrecord.errors import DamageError
-from tfrecord.index import SUFFIXES, files
+from tfrecord.index import files
 from tfrecord.index.diagnosis import Rescan
 from tfrecord.index.entry import FileIndex, index_file
 from tfrecord.index.table import IndexTable
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.jobs import for_each_file
+from tfrecord.shards.side_files import INDEX_SUFFIXES
 from tfrecord.storage import Storage
 
 
@@ -95,11 +96,11 @@ def index_in(folder: str, data: str, storage: Storage) -> str:
     stem = join(folder, os.path.basename(data))
     # The first release named an index after the URL with its signature.
     for name in dict.fromkeys([stem, join(folder, os.path.basename(signed_form(data)))]):
-        for suffix in SUFFIXES.values():
+        for suffix in INDEX_SUFFIXES.values():
             if storage.at(folder).exists(add_suffix(name, suffix)):
                 return add_suffix(name, suffix)
     message = f"No index for {data}; write one with `tfrecord index --index-dir {shlex.quote(folder)}`"
-    raise FileNotFoundError(errno.ENOENT, message, stem + SUFFIXES["binary"])
+    raise FileNotFoundError(errno.ENOENT, message, stem + INDEX_SUFFIXES["binary"])
 
 
 def index_files(
@@ -146,7 +147,7 @@ def _find_each(paths: list[str], storage: Storage) -> list[IndexedFiles]:
 
 def _load_beside(data: str, storage: Storage, use: files.Use) -> tuple[IndexTable, int] | None:
     """The index beside a file if that is current, and the file's stamp."""
-    index = _load_if_sound(add_suffix(data, SUFFIXES["binary"]), storage, use)
+    index = _load_if_sound(add_suffix(data, INDEX_SUFFIXES["binary"]), storage, use)
     if index is None or len(index.names) != 1:
         return None
     with storage.open(data) as file:
@@ -157,7 +158,7 @@ def _load_cached(paths: list[str], storage: Storage, with_crcs: bool = False) ->
     """One index for all these files, in their order, and their stamps. Only changed files are scanned."""
     absolute = [storage.absolute(path) for path in paths]
     name = hashlib.blake2b(os.fsencode("\0".join(absolute)), digest_size=16).hexdigest()
-    path = os.path.join(cache_folder(), name + SUFFIXES["binary"])
+    path = os.path.join(cache_folder(), name + INDEX_SUFFIXES["binary"])
 
     def look() -> tuple[IndexTable | None, list[int]]:
         """With the stamps of the files for which that index is current, and 0 for the others."""

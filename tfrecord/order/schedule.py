@@ -72,7 +72,7 @@ class Ids(Protocol):
 Sampler = Callable[[int], Ids]
 
 
-class Sample:
+class SampledIds:
     """The ids that a sampler gave for an epoch."""
 
     def __init__(self, ids: Ids, record_count: int) -> None:
@@ -106,7 +106,7 @@ class Schedule:
     seed: int
     sampler: Sampler | None
     blocks: BlockRules
-    _samples: dict[int, Sample] = field(default_factory=dict)  # len() and the loop must see the same ids
+    _samples: dict[int, SampledIds] = field(default_factory=dict)  # len() and the loop must see the same ids
 
     @property
     def shuffles(self) -> bool:
@@ -116,13 +116,13 @@ class Schedule:
     def epochs_differ(self) -> bool:
         return self.order != "sequential" or self.course.blend is not None
 
-    def sample(self, epoch: int) -> Sample | None:
+    def sample(self, epoch: int) -> SampledIds | None:
         if self.sampler is None:
             return None
         if epoch not in self._samples:
             for stale in list(self._samples)[:-1]:
                 del self._samples[stale]
-            self._samples[epoch] = Sample(self.sampler(epoch), len(self.view))
+            self._samples[epoch] = SampledIds(self.sampler(epoch), len(self.view))
         return self._samples[epoch]
 
     def length(self, epoch: int) -> int:
@@ -283,7 +283,7 @@ class Schedule:
             left = left if remaining else ()  # what "drop" leaves out counts as consumed
             yield own, Position(epoch, total - len(left), left if isinstance(left, tuple) else ())
 
-    def _epoch(self, steps: Steps, epoch: int, sample: Sample | None, consumed: int) -> Epoch:
+    def _epoch(self, steps: Steps, epoch: int, sample: SampledIds | None, consumed: int) -> Epoch:
         key, is_shuffled = key_for(self.seed, epoch), self.order == "shuffled"
         if sample is not None:
             return sampled_epoch(sample.take)

@@ -17,7 +17,7 @@ from tfrecord.errors import TFRecordError
 from tfrecord.format.records import Records
 from tfrecord.read.reader import Reader
 from tfrecord.read.views import View
-from tfrecord.schema.batches import concatenated, detached, taken
+from tfrecord.schema.batches import concatenate, detach, take_rows
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Ragged, Strings
 from tfrecord.schema.rows import Mask
@@ -105,7 +105,9 @@ def read_batch(view: View, reader: Reader, ids: Integers) -> Batch:
     if not real.any():
         return reader.fetch(ids, size).batch
     rows = np.where(real, real.cumsum() - 1, 0)
-    batch = {name: real.copy() if name in masks else taken(output, rows) for name, output in outputs.items()}
+    batch = {
+        name: real.copy() if name in masks else take_rows(output, rows) for name, output in outputs.items()
+    }
     return mark_stand_ins(batch, real)
 
 
@@ -134,16 +136,16 @@ def _read_outputs(
     ):
         records, batch = reader.decode(reader.gather(reader.wanted(part)), part, None)
         parts.append(
-            {"": batch} if types is None else {name: detached(batch[name], types[name]) for name in types}
+            {"": batch} if types is None else {name: detach(batch[name], types[name]) for name in types}
         )
         kept.append(np.ones(len(part), bool) if len(records) == len(part) else are_among(part, records.ids))
-    outputs = {name: concatenated([part.pop(name) for part in parts]) for name in list(parts[0])}
+    outputs = {name: concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     real = np.concatenate(kept)
     if order is None:
         return outputs, real
     back = order[real].argsort()
     real[order] = real.copy()
-    return {name: taken(outputs.pop(name), back) for name in list(outputs)}, real
+    return {name: take_rows(outputs.pop(name), back) for name in list(outputs)}, real
 
 
 def _spread(output: Any, real: NDArray[np.bool_], output_type: OutputType) -> Any:

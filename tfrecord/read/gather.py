@@ -10,13 +10,12 @@ import numpy as np
 from tfrecord import _native
 from tfrecord.base.arrays import Integers
 from tfrecord.base.buffers import Allocate, fresh
-from tfrecord.base.machine import usable_memory
+from tfrecord.base.machine import descriptor_budget, usable_memory
 from tfrecord.format.framing import FRAMING_SIZE
 from tfrecord.format.records import Bypass, Code, Records
 from tfrecord.read.indirect import IndirectFiles
 from tfrecord.read.table import Places, RecordTable
 from tfrecord.storage.local import with_path
-from tfrecord.storage.open_files import descriptor_budget
 
 BY_ID_RESIDENT = 64 << 20  # of mapped data, outside a loader
 MAX_RESIDENT = 16 << 30

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tfrecord import _native
 from tfrecord.base.arrays import Integers
 from tfrecord.base.buffers import Buffer, BufferPool
+from tfrecord.base.machine import descriptor_budget
 from tfrecord.base.workers import in_order
 from tfrecord.errors import DamageError
 from tfrecord.format.records import Code, Records
@@ -22,7 +23,7 @@ from tfrecord.inflate.seek import POINT, Span, SpanMismatch
 from tfrecord.read.table import Reachable, RecordTable
 from tfrecord.scan.second_read import confirmed
 from tfrecord.storage.files import File
-from tfrecord.storage.open_files import OpenFiles, descriptor_budget
+from tfrecord.storage.open_files import OpenFiles
 
 REMOTE_REQUESTS = 32  # in flight for one gather
 REMOTE_GAP = 256 << 10  # fetching this much more costs less than another request

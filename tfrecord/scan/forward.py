@@ -149,7 +149,7 @@ def read_pipe(path: str, fd: int) -> Iterator[Chunk | Damage]:
             yield each
 
 
-def changed(path: str) -> OSError:
+def make_changed_error(path: str) -> OSError:
     message = "It was different when it was read again: it is being changed, or the storage is failing"
     return OSError(errno.EIO, message, path)
 
@@ -264,7 +264,7 @@ def _around_damage(
 
     def read_up_to(stop: int) -> Iterator[Chunk]:
         if offset < stop and (yield from content.chunks(number, offset, stop)):
-            raise changed(content.path)
+            raise make_changed_error(content.path)
 
     for damage in scan.damage:
         if end is not None and damage.offset >= end:
@@ -320,5 +320,5 @@ def _pieces_of_large(
         yield piece
     footer = source.read(offset + size, _FOOTER_SIZE)
     if footer != _native.masked_crc32c(b"", crc).to_bytes(_FOOTER_SIZE, "little"):
-        raise changed(path)
+        raise make_changed_error(path)
     yield memoryview(footer)

@@ -35,7 +35,7 @@ class Sparse(NamedTuple):
         return [next(each) if is_present else None for is_present in self.present.tolist()]
 
 
-def shaped(values: Array, axes: Integers, shape: Shape) -> Any:
+def shape_rows(values: Array, axes: Integers, shape: Shape) -> Any:
     """Flat values as rows with these axes, one row of axes each. `shape` says which of them may vary."""
     if -1 not in shape:
         return values.reshape(len(axes), *shape)
@@ -51,7 +51,7 @@ def ragged_of(values: Array, counts: Integers, shape: Shape) -> Ragged:
     unknown = counts // -math.prod(shape)
     if shape[0] == -1:
         return Ragged(values.reshape(shape), offsets_of(unknown))
-    ragged: Ragged = shaped(values, np.where(np.equal(shape, -1), unknown[:, None], shape), shape)
+    ragged: Ragged = shape_rows(values, np.where(np.equal(shape, -1), unknown[:, None], shape), shape)
     return ragged
 
 
@@ -66,7 +66,9 @@ def split_list(items: list[Any], counts: Integers) -> list[list[Any]]:
     return [items[begin:end] for begin, end in pairwise(offsets_of(counts).tolist())]
 
 
-def grouped(items: Any, counts: Integers, item_type: OutputType, count: int | None, pad: Pad | None) -> Any:
+def group_items(
+    items: Any, counts: Integers, item_type: OutputType, count: int | None, pad: Pad | None
+) -> Any:
     """A batch of `item_type.repeated(count)`, whose rows take so many of the items each."""
     if not item_type.is_dense:
         rows = split_list(list(items), counts)
@@ -84,12 +86,12 @@ def grouped(items: Any, counts: Integers, item_type: OutputType, count: int | No
     return padded
 
 
-def taken(output: Any, rows: Integers) -> Any:
+def take_rows(output: Any, rows: Integers) -> Any:
     """These rows of one output of a batch."""
     return list(map(output.__getitem__, rows.tolist())) if isinstance(output, list) else output[rows]
 
 
-def concatenated(outputs: Sequence[Any]) -> Any:
+def concatenate(outputs: Sequence[Any]) -> Any:
     """The same output of several batches, as one."""
     if len(outputs) == 1:
         return outputs[0]
@@ -107,10 +109,10 @@ def concatenated(outputs: Sequence[Any]) -> Any:
     return Ragged(values, bounds, [shape for part in parts for shape in part.shapes or ()] or None)
 
 
-def detached(output: Any, output_type: OutputType) -> Any:
+def detach(output: Any, output_type: OutputType) -> Any:
     """The same values, without the buffer of records that byte strings view."""
     if output_type.item != "bytes":
         return output
     if isinstance(output, Strings):
         return Strings(output.values, output.offsets[:-1], output.lengths)
-    return [detached(item, output_type) for item in output] if isinstance(output, list) else output.copy()
+    return [detach(item, output_type) for item in output] if isinstance(output, list) else output.copy()

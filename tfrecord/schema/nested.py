@@ -15,7 +15,7 @@ from tfrecord.base.public import public
 from tfrecord.format.encoding import NO_STRINGS
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
 from tfrecord.schema.arguments import as_default
-from tfrecord.schema.batches import grouped
+from tfrecord.schema.batches import group_items
 from tfrecord.schema.feature import Compiled, FeatureSpec, Site, StringSpec, stored_key
 from tfrecord.schema.output import BYTES, OutputType
 from tfrecord.schema.spec import Spec
@@ -52,7 +52,7 @@ class _Repeated(Spec):
         return self.spec.runs_on_device and self.output_type.is_numeric and pads_as_kernels_do
 
     def _group(self, items: Any, counts: Integers) -> Any:
-        rows = grouped(items, counts, self.spec.output_type, self.count, self.pad)
+        rows = group_items(items, counts, self.spec.output_type, self.count, self.pad)
         if self.pad == "edge":
             for empty in np.flatnonzero(counts == 0).tolist():
                 rows[empty] = self._default_row() or rows[empty]

@@ -17,7 +17,7 @@ from tfrecord.base.public import public
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
 from tfrecord.inflate.deflate import WINDOW_BITS
 from tfrecord.schema.arguments import as_dtype, as_shape, kind_of
-from tfrecord.schema.batches import ragged_of, shaped, shapes_of
+from tfrecord.schema.batches import ragged_of, shape_rows, shapes_of
 from tfrecord.schema.feature import DEFAULT_PLACE, Compiled, Items, Site, StringSpec, stored_key
 from tfrecord.schema.numbers import VarLen
 from tfrecord.schema.output import OutputType
@@ -170,7 +170,7 @@ class _CheckedRaw:
             return Ragged(values, offsets_of(sizes // self._dtype.itemsize), shapes)
         if self._is_open:
             shapes[:, self._spec.shape.index(-1)] = sizes // np.maximum(claimed, 1)  # type: ignore[arg-type]
-        return shaped(values, shapes, shape)
+        return shape_rows(values, shapes, shape)
 
     def _claimed(self, decoded: Decoded, rows: Integers) -> tuple[Any, Integers]:
         """Each item's shape, with 1 for a -1, and its size in bytes, or -1 if it is impossible."""

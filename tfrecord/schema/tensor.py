@@ -12,7 +12,7 @@ from tfrecord import _native
 from tfrecord.base.arrays import Integers, Shape, first_true, offsets_of
 from tfrecord.base.public import public
 from tfrecord.schema.arguments import as_dtype, as_shape, kind_of
-from tfrecord.schema.batches import shaped, shapes_of
+from tfrecord.schema.batches import shape_rows, shapes_of
 from tfrecord.schema.feature import Compiled, Items, Site, StringSpec
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Ragged
@@ -77,7 +77,7 @@ class Tensor(StringSpec):
                 )
             if shape is None:
                 return Ragged(values.view(dtype), offsets_of(counts), shapes_of(axes, ranks))
-            return shaped(values.view(dtype), axes.reshape(len(ranks), len(shape)), shape)
+            return shape_rows(values.view(dtype), axes.reshape(len(ranks), len(shape)), shape)
 
         return Compiled(items, assemble)
 

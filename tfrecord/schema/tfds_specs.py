@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrecord.base.arrays import Integers, Shape, first_true, offsets_of
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
-from tfrecord.schema.batches import grouped, split_list
+from tfrecord.schema.batches import group_items, split_list
 from tfrecord.schema.feature import Compiled, FeatureSpec, Items, Site, stored_key
 from tfrecord.schema.nested import List
 from tfrecord.schema.numbers import Fixed, VarLen
@@ -167,7 +167,7 @@ class Nested(Spec):
                 else:
                     lengths, counts = self._implied_lengths(items, depth, counts)
                 count = self._count_at(depth)
-                values = grouped(values, lengths, self._type_at(depth + 1), count, None)
+                values = group_items(values, lengths, self._type_at(depth + 1), count, None)
             return values
 
         return assemble

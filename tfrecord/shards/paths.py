@@ -169,7 +169,7 @@ def _list_folder(folder: str, storage: Storage) -> Listing:
 
 def _list_folders(folders: list[str], asked: str, pattern: str, storage: Storage) -> Listing:
     """`pattern` matches the folders themselves."""
-    listed = list(look_up_each(lambda folder: storage.lister(folder).entries(folder), folders))
+    listed = list(look_up_each(lambda folder: storage.at(folder).entries(folder), folders))
     below = [folder for entries in listed for folder in entries.folders]
     found = [file for entries in listed for file in entries.files]
     listing, deep = _select(asked, found, os.path.join(pattern, "*"), storage), os.path.join(pattern, "**")
@@ -182,7 +182,7 @@ def _list_folders(folders: list[str], asked: str, pattern: str, storage: Storage
 
 
 def _list_glob(pattern: str, storage: Storage) -> Listing:
-    found, address = storage.lister(pattern).matches(pattern), address_of(pattern)
+    found, address = storage.at(pattern).matches(pattern), address_of(pattern)
     parents = {path.rpartition("/")[0] for path in found.files}
     strayed = {folder for folder in (*parents, *found.folders) if side_files.in_side_folder(folder, pattern)}
     files = [path for path in found.files if path.rpartition("/")[0] not in strayed]
@@ -222,7 +222,7 @@ def _refuse_data_in(folders: list[str], asked: str, deep_glob: str, storage: Sto
         if not waiting:
             return
         with suppress(OSError):  # nobody asked to read this folder
-            entries = storage.lister(waiting[0]).entries(waiting.pop(0))
+            entries = storage.at(waiting[0]).entries(waiting.pop(0))
             for file in islice(filter(side_files.looks_like_data, sorted(entries.files)), MAX_FILES_TRIED):
                 if side_files.starts_like_data(file, storage):
                     raise ValueError(

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from tfrecord.base.urls import Url, as_path, send_to_workers, server_of, signed_form
 from tfrecord.storage import forks
 from tfrecord.storage.files import File, Store
-from tfrecord.storage.listing import Lister, LocalLister
 from tfrecord.storage.local import LocalStore
 
 if TYPE_CHECKING:
@@ -96,9 +95,6 @@ class Storage:
 
     def at(self, path: str) -> Store:
         return self._remote(path) if is_url(path) else self._local
-
-    def lister(self, path: str) -> Lister:
-        return self._remote(path) if is_url(path) else LocalLister(self._folder())
 
     def open(self, path: str) -> File:
         return self.at(path).open(path)

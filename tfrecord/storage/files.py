@@ -79,6 +79,13 @@ class FileMap(NamedTuple):
     is_intact: Callable[[], bool]  # touching a page that has been cut off would end the process
 
 
+class Entries(NamedTuple):
+    """Paths that begin as the folder or the glob was spelled. A link counts as what it leads to."""
+
+    files: list[str]
+    folders: list[str]
+
+
 class Store(Protocol):
     def open(self, path: str) -> File: ...
 
@@ -87,6 +94,10 @@ class Store(Protocol):
     def exists(self, path: str) -> bool: ...
 
     def is_folder(self, path: str) -> bool: ...
+
+    def entries(self, folder: str) -> Entries: ...
+
+    def matches(self, pattern: str) -> Entries: ...
 
     def make_folder(self, path: str) -> None: ...
 

@@ -11,7 +11,7 @@ from io import RawIOBase
 from typing import TYPE_CHECKING
 
 from tfrecord import _native
-from tfrecord.storage.files import File, FileMap, Read
+from tfrecord.storage.files import Entries, File, FileMap, Read
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -114,6 +114,22 @@ class LocalStore:
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(self.resolve(path))
+
+    def entries(self, folder: str) -> Entries:
+        """A dangling link counts as a file, so that it is reported and not silently dropped."""
+        found = Entries([], [])
+        with os.scandir(os.path.join(self._folder, folder)) as entries:
+            for entry in entries:
+                (found.folders if entry.is_dir() else found.files).append(os.path.join(folder, entry.name))
+        return found
+
+    def matches(self, pattern: str) -> Entries:
+        import glob
+
+        found = Entries([], [])
+        for path in glob.glob(pattern, root_dir=self._folder or None, recursive=True):
+            (found.folders if os.path.isdir(os.path.join(self._folder, path)) else found.files).append(path)
+        return found
 
     def make_folder(self, path: str) -> None:
         first = path.partition("/")[0]

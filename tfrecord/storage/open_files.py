@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import resource
 import weakref
 from collections import OrderedDict
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from tfrecord.base.machine import MAX_OPEN, descriptor_budget
+
 Value = TypeVar("Value")
 
-MAX_OPEN = 4096
 
 _all_caches: dict[int, weakref.ref[OrderedDict[int, Any]]] = {}
-
-
-def descriptor_budget() -> int:
-    """For the files that are kept here. The native gatherers together may keep as many again."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return MAX_OPEN if limit == resource.RLIM_INFINITY else min(MAX_OPEN, max(4, limit // 8))
 
 
 class OpenFiles(Generic[Value]):

@@ -23,7 +23,7 @@ from tfrecord.shards.dataset_info import DatasetInfo, path_in
 from tfrecord.shards.paths import is_absent
 from tfrecord.shards.side_files import is_side_folder, name_of
 from tfrecord.storage import Storage, is_url
-from tfrecord.storage.listing import Entries
+from tfrecord.storage.files import Entries
 from tfrecord.tfds import connectors
 from tfrecord.tfds.connectors import Leaf
 from tfrecord.tfds.translation import specs_of
@@ -105,7 +105,7 @@ def _find(path: str, storage: Storage, may_have_configs: bool = True) -> tuple[s
 
 
 def _entries(path: str, storage: Storage) -> Entries:
-    files, folders = storage.lister(path).entries(path)
+    files, folders = storage.at(path).entries(path)
     return Entries(files, [folder for folder in folders if not is_side_folder(folder)])
 
 

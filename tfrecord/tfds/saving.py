@@ -291,7 +291,7 @@ def _draft_folder(folder: str, storage: Storage) -> Iterator[str]:
         return
     store.make_folder(folder)
     with suppress(FileNotFoundError, PermissionError):
-        entries = storage.lister(folder).entries(folder)
+        entries = storage.at(folder).entries(folder)
         if any(not name_of(path).startswith(".") for path in (*entries.files, *entries.folders)):
             raise FileExistsError(errno.EEXIST, "It is not empty; choose another folder or version", folder)
     yield folder

@@ -21,7 +21,7 @@ from tfrecord.read.indirect import REMOTE_GAP, CompressedFile, Wanted
 from tfrecord.read.omissions import Omissions
 from tfrecord.read.table import Reachable, RecordTable
 from tfrecord.read.views import View
-from tfrecord.scan.forward import READ_SIZE, Chunk, changed
+from tfrecord.scan.forward import READ_SIZE, Chunk, make_changed_error
 from tfrecord.scan.second_read import confirmed
 from tfrecord.shards.jobs import default_threads, run_tasks
 from tfrecord.storage import Storage, is_url
@@ -58,7 +58,7 @@ class Picked:
     def read(self) -> Iterator[Chunk]:
         for wanted in self._gather():
             if wanted.status.any():
-                raise changed(self.path)
+                raise make_changed_error(self.path)
             yield Chunk(offsets_of(wanted.sizes), [wanted.buffer.data])
 
     def _gather(self) -> Iterator[Wanted]:
@@ -69,7 +69,7 @@ class Picked:
         parts = (slice(*ends) for ends in pairwise([0, *(np.flatnonzero(is_cut) + 1).tolist(), len(sizes)]))
         with self.storage.open(self.path) as file:
             if file.portable_stamp != self.stamp:
-                raise changed(self.path)
+                raise make_changed_error(self.path)
             reachable = self.reachable
             compressed = CompressedFile(file, self.codec, lambda _: reachable) if reachable else None
 
@@ -83,7 +83,7 @@ class Picked:
 
             yield from in_order(gather, parts, REMOTE_READS if is_url(self.path) and not compressed else 1)
             if file.has_changed():
-                raise changed(self.path)
+                raise make_changed_error(self.path)
 
 
 def _gather_once(file: File, compressed: CompressedFile | None, offsets: Integers, sizes: Integers) -> Wanted:

@@ -45,7 +45,7 @@ def plan_paths(path: str, shards: int | None, shard_bytes: int | None) -> list[s
 def find_shards(name: str, storage: Storage) -> list[str]:
     """Those of any set of this name, sorted."""
     try:
-        files = storage.lister(name).entries(folder_of(name) or ".").files
+        files = storage.at(name).entries(folder_of(name) or ".").files
     except (FileNotFoundError, PermissionError):  # then no folder or glob can read them either
         return []
     shards = ((path, _SHARD.fullmatch(os.path.basename(path))) for path in files)

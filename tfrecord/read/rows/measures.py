@@ -24,7 +24,6 @@ from tfrecord.base.messages import log_event, warn
 from tfrecord.base.progress import Progress
 from tfrecord.base.urls import add_suffix
 from tfrecord.decode.cpu import CpuDecoder
-from tfrecord.index import LENGTHS_SUFFIX
 from tfrecord.index.discovery import cache_folder, locked, make_part
 from tfrecord.index.entry import FileIndex
 from tfrecord.order.order import digest_of
@@ -35,6 +34,7 @@ from tfrecord.read.table import RecordTable
 from tfrecord.read.views import Whole
 from tfrecord.schema.spec import Features, Spec
 from tfrecord.shards.jobs import OnProgress, default_threads, for_each_file
+from tfrecord.shards.side_files import LENGTHS_SUFFIX
 from tfrecord.storage import Storage
 
 VERSION = 1

@@ -19,7 +19,7 @@ from tfrecord.format.records import Records
 from tfrecord.read.rows.cuts import Pieces, Recipe
 from tfrecord.read.rows.measures import count_steps
 from tfrecord.schema.arguments import as_filler
-from tfrecord.schema.batches import grouped, shaped
+from tfrecord.schema.batches import group_items, shape_rows
 from tfrecord.schema.feature import Site, stored_key
 from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, VarLen
@@ -215,14 +215,14 @@ class Joiner:
         windows = [steps[skip:][:count] for steps, skip, count in zip(output, skips, counts, strict=True)]
         if whole.lists:
             items = [each for window in windows for each in window]
-            return grouped(items, counts, step, size, self._recipe.pad)
+            return group_items(items, counts, step, size, self._recipe.pad)
         shape = size, *(step.shape or ())
         axes = np.array([(size, *each.shape[1:]) for each in windows], np.int64).reshape(-1, len(shape))
         values = [np.zeros(0, step.dtype)]
         for each in windows:
             last = each[-1] if self._recipe.pad == "edge" else np.zeros_like(each[-1])
             values += [each.reshape(-1), *[last.reshape(-1)] * (size - len(each))]
-        return shaped(np.concatenate(values), axes, shape)
+        return shape_rows(np.concatenate(values), axes, shape)
 
     def _allocate(self, dtype: np.dtype[Any], *shape: int) -> Any:
         return self._buffers.take(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)

@@ -14,8 +14,7 @@ from tfrecord.base.process import PerProcess
 from tfrecord.base.urls import as_path, is_web, signed_form
 from tfrecord.base.workers import in_order
 from tfrecord.storage import Options
-from tfrecord.storage.files import File, Read
-from tfrecord.storage.listing import Entries
+from tfrecord.storage.files import Entries, File, Read
 from tfrecord.storage.output import LocalOutput, Output
 from tfrecord.storage.remote import failures
 from tfrecord.storage.remote.ahead import BLOCK_SIZE, BUFFERS, Lookahead

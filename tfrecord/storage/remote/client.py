@@ -19,7 +19,8 @@ from urllib.parse import unquote
 
 from tfrecord import _native
 from tfrecord.base.urls import is_web
-from tfrecord.storage.listing import Entries, LocalLister
+from tfrecord.storage.files import Entries
+from tfrecord.storage.local import LocalStore
 from tfrecord.storage.remote.failures import (
     Final,
     make_no_ranges_error,
@@ -291,8 +292,8 @@ class FileClient(MemoryClient):
     """`file://` finds the files that the plain path does. fsspec's own listing treats links differently."""
 
     def _list(self, folder: str, method: str, url: str) -> Entries:
-        lister = LocalLister(self.name_of(f"{folder}/"))
-        found = lister.entries("") if method == "ls" else lister.matches(url[len(folder) + 1 :])
+        store = LocalStore(self.name_of(f"{folder}/"))
+        found = store.entries("") if method == "ls" else store.matches(url[len(folder) + 1 :])
         return Entries(*([f"{folder}/{path}" for path in paths] for paths in found))
 
 

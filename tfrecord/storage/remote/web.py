@@ -22,7 +22,7 @@ from typing import Any, ClassVar
 import aiohttp
 
 from tfrecord.base.urls import address_of
-from tfrecord.storage.listing import Entries
+from tfrecord.storage.files import Entries
 from tfrecord.storage.remote import direct
 from tfrecord.storage.remote.client import Client, Info, Stat
 from tfrecord.storage.remote.failures import Final, make_no_ranges_error, make_replaced_error
