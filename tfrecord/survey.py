@@ -12,7 +12,7 @@ from tfrecord.base.public import public
 from tfrecord.base.urls import add_suffix
 from tfrecord.errors import Damage
 from tfrecord.inflate.deflate import Codec
-from tfrecord.scan.scanner import Scan, ScanOptions
+from tfrecord.scan.scanner import Scan
 from tfrecord.shards.jobs import Job, run_job
 from tfrecord.shards.manifest import Manifest, describe_missing
 from tfrecord.shards.paths import as_list, is_absent
@@ -186,10 +186,9 @@ class Survey:
         return first
 
     def _indexed_length(self, path: str) -> int | None:
-        from tfrecord.index.discovery import discover_for_one_use
+        from tfrecord.index.discovery import count_ids
 
         try:
-            found = discover_for_one_use(path, self.manifest.storage, ScanOptions())
+            return count_ids(path, self.manifest.storage)
         except OSError:  # as for a pipe
             return None
-        return found.source.file(0, path).records

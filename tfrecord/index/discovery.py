@@ -73,6 +73,14 @@ def discover_for_one_use(data: str, storage: Storage, options: ScanOptions) -> I
         return make_part(index_file(file, options), storage, [file.stamp])
 
 
+def count_ids(data: str, storage: Storage) -> int:
+    """The records that a `Dataset` of this file would have. It caches nothing."""
+    if found := _load_beside(data, storage, use="among many"):
+        return found[0].file(0, data).records
+    with storage.open(data) as file:
+        return index_file(file, ScanOptions()).records
+
+
 def make_part(index: FileIndex, storage: Storage, stamps: list[int] | None = None) -> IndexedFiles:
     """For a data set of this one file."""
     return IndexedFiles(_encode_in_memory([index], [storage.absolute(index.path)]), [0], [0], storage, stamps)
