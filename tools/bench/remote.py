@@ -110,7 +110,7 @@ def _epochs(harness: Harness, server: Server) -> Iterator[Row]:
             f"`images` {order}, over TLS: CPU time for a GiB, checked and decoded",
             "",
             timing.cpu / gib,
-            "s",
+            " s",
             note=f"pyarrow takes {figure(theirs.cpu / gib)} s to fetch it",
             details=details(ours=timing, theirs=theirs),
         )
@@ -150,6 +150,6 @@ def _large_index(harness: Harness, server: Server) -> Iterator[Row]:
         f"{files * records:,} small records in block order: index fetched for a rank's first batch",
         "",
         fetched / MIB,
-        "MiB",
+        " MiB",
         note=f"of {figure(size / MIB)} MiB",
     )
