@@ -93,7 +93,7 @@ class IndirectFiles:
             )
             if self._table.entries["codec"][number]:
                 return self._open_compressed(number).plan(wanted)
-            file = self._open_plain(number, is_loop=is_stretch and size > REMOTE_GAP)
+            file = self._open_plain(number, is_loop=is_stretch and (size > REMOTE_GAP or rows.start > 0))
             read = (
                 partial(file.read_batch, may_lead=size <= self._max_leading) if is_stretch else file.read_into
             )

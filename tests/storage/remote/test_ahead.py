@@ -2,12 +2,14 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, repeat
 
 import pytest
 
 import tfrecord
 from tests.storage.remote.server import garbled, status
 from tests.support.files import framed
+from tfrecord.feed.groups import Grouping
 from tfrecord.storage import Storage
 from tfrecord.storage.remote import ahead
 
@@ -34,7 +36,9 @@ def fetched(place):
     return sum(end - begin for begin, end in place.server.ranges())
 
 
-def test_each_file_after_the_first_takes_one_look_and_one_read(place, ds):
+@pytest.mark.parametrize("sizes", [[1], [2], [1, 2, 4, 8, 16], [1, 4, 4, 32], [1, 1, 16, 16], [8, 30]])
+def test_each_file_after_the_first_takes_one_look_and_one_read(place, ds, monkeypatch, sizes):
+    monkeypatch.setattr(Grouping, "begin_run", lambda _: chain([1], sizes, repeat(sizes[-1])))
     assert epoch(ds) == RECORDS
     for name in ("100", "200", "300"):
         assert [each.method for each in place.server.seen if each.path.endswith(f"/{name}")] == [
