@@ -81,7 +81,7 @@ def test_one_of_many_shards_that_changes_gives_no_record_of_its_new_content(tmp_
         paths[7].unlink()
     seen = []
     with pytest.raises((DamageError, FileNotFoundError), match="007"):
-        seen.extend(record[:3] for _, batch in zip(range(60), batches, strict=False) for record in batch)
+        seen.extend(record[:3] for _, batch in zip(range(600), batches, strict=False) for record in batch)
     assert set(seen) <= {b"old"}
 
 
