@@ -293,3 +293,15 @@ def test_threads_default_to_this_processs_share(ds, monkeypatch, cores, processe
     batches = iter(Loader(ds, 1, repeat=True))
     assert np.array_equal(next(batches)["n"], [0])
     assert threading.active_count() - before == threads
+
+
+def test_a_loop_that_outlives_the_modules_globals_ends_in_silence(tmp_path):
+    code = """if True:
+        import os, sys, tfrecord
+        os.open_loop = iter(tfrecord.Loader(tfrecord.Dataset(sys.argv[1]), 2))  # `os` is cleared late
+        next(os.open_loop)
+        os.kept = [module for name, module in sys.modules.items() if name.startswith("tfrecord")]
+    """
+    (path,) = numbered.write(tmp_path, 50)
+    ran = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, check=True)
+    assert ran.stderr == ""

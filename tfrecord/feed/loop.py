@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -81,6 +82,9 @@ class Loop:
         data_name: given for a loader that shuffles or samples without a seed. Those with the same name, shard
             and sampler share one count of epochs, until they are told an epoch or a state.
     """
+
+    # A loop that is still open at exit may be closed after the modules' globals have been cleared.
+    _is_finalizing = staticmethod(sys.is_finalizing)
 
     def __init__(self, schedule: Schedule, repeat: bool, shard: ShardRequest, data_name: str | None) -> None:
         self.schedule, self.repeat, self.shard, self._data_name = schedule, repeat, shard, data_name
@@ -250,10 +254,12 @@ class Loop:
                 if lap.is_at_end:
                     self._finish(lap)
                     return
+        except GeneratorExit:  # first, since at exit the next clause may name a cleared global
+            raise
         except Cancelled:  # by close() on another thread
             return
         finally:
-            if self._ticket is ticket:
+            if self._ticket is ticket and not self._is_finalizing():
                 self._leave()
 
     def _hand_over_group(self, lap: Lap, group: Delivery, ahead: int) -> Iterator[Any]:
