@@ -131,7 +131,7 @@ def _share_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Itera
     goal = size = 0.0
     taken: list[tuple[Step, Integers]] = []
 
-    def group() -> list[Step]:
+    def share_one() -> list[Step]:
         window = Window(0, np.concatenate([ids for _, ids in taken]))
         return [step._replace(draw=Draw(ids.copy, (window,))) for step, ids in taken]
 
@@ -140,7 +140,7 @@ def _share_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Itera
             taken.append((step, step.draw.ids()))
             size += len(taken[-1][1]) * record_size + STEP_COST
             if size >= goal:
-                yield (made := group())
+                yield (made := share_one())
                 limit = (
                     order.WINDOW_BYTES
                     if is_scattered(made[0].draw.windows[0].ids)
@@ -149,10 +149,10 @@ def _share_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Itera
                 goal, taken, size = min(4 * size, limit, order.WINDOW_BYTES), [], 0
     except Exception:
         if taken:
-            yield group()
+            yield share_one()
         raise
     if taken:
-        yield group()
+        yield share_one()
 
 
 def is_scattered(ids: Integers) -> bool:

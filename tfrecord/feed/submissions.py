@@ -134,10 +134,9 @@ class Submitter:
 
 def _queue(maker: BatchMaker, decoder: DeviceDecoder, group: Submission) -> Queued:
     """A step in which a record fails is left to the reader, which settles it as it would on the CPU."""
-    reader = maker.reader
+    reader, steps = maker.reader, group.steps
     with stage("gather"):
-        ids = [step.draw.ids() for step in group.steps]
-        steps = group.steps
+        ids = [step.draw.ids() for step in steps]
         try:
             parts = _gather_some(reader, ids, group.staged)
         except Exception:
