@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from tfrecord import _native, compat
+from tfrecord import compat
 from tfrecord.base.messages import warn
 from tfrecord.base.urls import as_path
 from tfrecord.schema.spec import Features
-from tfrecord.schema.stand_ins import find_real_rows, in_hand
+from tfrecord.schema.stand_ins import count_written, describe_copies, find_real_rows, watched
 from tfrecord.storage import Storage, StorageOptions
 from tfrecord.write.encoder import Encoder
 from tfrecord.write.output import ShardedOutput, choose_codec
@@ -70,8 +70,8 @@ class Writer:
     def write(self, record: Buffer | Mapping[str, Any]) -> None:
         """Writes bytes as they are, or a dict of values as an Example. None leaves its key out."""
         framed = self._encoder.record(record)
-        if in_hand:
-            self._refuse_stand_ins(framed)
+        if watched:
+            count_written(self._output, framed)
         self._output.write_framed(framed)
 
     def write_batch(self, columns: Any) -> None:
@@ -80,12 +80,14 @@ class Writer:
         If a value is bad, none of the batch is written.
         """
         framed = self._encoder.batch(columns)
-        if in_hand and find_real_rows(columns) is None:
-            self._refuse_stand_ins(framed)
+        if watched and find_real_rows(columns) is None:
+            count_written(self._output, framed)
         self._output.write_framed(framed)
 
     def close(self) -> None:
         """Gives the files their names. A second call does nothing."""
+        if problem := describe_copies(self._output):
+            raise ValueError(f"{problem}. The records are kept in {self._output.keep_draft()}")
         self._output.commit()
 
     def __enter__(self) -> Self:
@@ -96,11 +98,6 @@ class Writer:
             self.close()
         else:
             self._output.discard()
-
-    def _refuse_stand_ins(self, framed: Buffer) -> None:
-        for padding, thread in list(in_hand.items()):
-            if thread == threading.get_ident():
-                padding.count_written(self, _native.deal(framed, 1)[0])
 
 
 def _keep_draft_at_end(reference: weakref.ref[ShardedOutput]) -> None:
@@ -116,15 +113,13 @@ def _close_forgotten(output: ShardedOutput, program: Program) -> None:
     if threading.current_thread().name.startswith("tfrecord"):  # the collector may run on the event loop
         threading.Thread(target=_close_forgotten, args=(output, program), daemon=False).start()
         return
-    has_failed = program.has_failed()
     try:
         if output.is_stuck():
             output.discard()
             outcome = "another thread is still writing to it"
         elif not output.is_open:  # another thread was closing it
             return
-        elif has_failed or output.would_displace:
-            reason = "an exception or sys.exit came first" if has_failed else "the name has other data"
+        elif reason := _find_doubt(output, program):
             outcome = f"{reason}; its records are kept in {output.keep_draft()}"
         else:
             output.commit()
@@ -132,6 +127,12 @@ def _close_forgotten(output: ShardedOutput, program: Program) -> None:
     except (OSError, ValueError) as error:
         outcome = f"closing it failed: {error}"
     warn(f"{output.name} was not written, because its Writer was never closed and {outcome}")
+
+
+def _find_doubt(output: ShardedOutput, program: Program) -> str | None:
+    if program.has_failed():
+        return "an exception or sys.exit came first"
+    return "the name has other data" if output.would_displace else describe_copies(output)
 
 
 def __getattr__(name: str) -> object:

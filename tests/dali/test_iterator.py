@@ -354,3 +354,25 @@ def test_wrong_use_is_explained(ds):
         Iterator(pipeline(lambda: fn.random.uniform(), 4), ["x"])
     with pytest.raises(ValueError, match="not 2"):
         Iterator(pipeline(lambda: tuple(external_source(Loader(ds, 4))["n"] for _ in "ab"), 4), ["a", "b"])
+
+
+def test_a_writer_never_stores_a_pipelines_stand_ins(tmp_path):
+    specs = {"n": tfrecord.Fixed("int64")}
+    paths = numbered.write(tmp_path / "data", 6)
+
+    def read():
+        return tfrecord.dali.reader(path=paths, features=specs, name="reader")["n"]
+
+    def rewrite(batches, compute):
+        with tfrecord.Writer(tmp_path / "new") as writer:
+            for batch in batches:
+                writer.write_batch(compute(batch[0] if isinstance(batch, list) else batch))
+        return Dataset(tmp_path / "new", specs).column("n").tolist()
+
+    for iterate in (
+        lambda: Iterator(passing(Loader(Dataset(paths, specs), 4, last_batch="pad"), 4), ["n"]),
+        lambda: tfrecord.dali.DALIGenericIterator(pipeline(read, 4), ["n"], reader_name="reader"),
+    ):
+        assert rewrite(iterate(), dict) == list(range(6))
+        with pytest.raises(ValueError, match="2 stand-ins among its 4 rows"):
+            rewrite(iterate(), lambda batch: {"n": batch["n"] + 1})

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import tfrecord
-from tests.support import files, wire
+from tests.support import files, numbered, wire
 from tfrecord import Ragged
 from tfrecord.format.encoding import NO_STRINGS
 from tfrecord.format.example import serialize
@@ -162,6 +162,46 @@ def test_what_is_computed_from_stand_ins_is_refused(tmp_path, way, tensors):
         rewrite("pad")
     assert not (tmp_path / "new").exists()
     assert rewrite("partial") == [0, 2, 4, 6, 8, 10]
+
+
+@pytest.mark.parametrize("way", ["new columns", "by rows"])
+def test_a_mask_that_the_program_ignores_is_refused(tmp_path, way):
+    ds = numbered.dataset(tmp_path / "data", 10, exclude=[5])
+    with (
+        pytest.raises(ValueError, match="1 stand-ins among its 4"),
+        tfrecord.Writer(tmp_path / "new") as writer,
+    ):
+        [WAYS_TO_WRITE[way](writer, batch) for batch in tfrecord.Loader(ds, 4)]
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_program_that_heeds_its_mask_may_write_as_many_records_as_there_are_rows(tmp_path):
+    ds = numbered.dataset(tmp_path / "data", 2)
+    with tfrecord.Writer(tmp_path / "new") as writer:
+        for batch in tfrecord.Loader(ds, 4, last_batch="pad"):
+            writer.write_batch({"n": batch["n"][batch["real"]].repeat(2)})
+    assert tfrecord.Dataset(tmp_path / "new", ds.features).column("n").tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("count", [9, 1001])  # the longer loop is made in groups
+@pytest.mark.parametrize("way", ["new columns", "by rows"])
+@pytest.mark.parametrize("features", [numbered.FEATURES, {"n": tfrecord.Fixed("int64")}])
+def test_stand_ins_that_are_written_after_their_loop_are_refused(tmp_path, features, way, count):
+    ds = tfrecord.Dataset(numbered.write(tmp_path / "data", count), features)
+
+    def predict(rows):
+        collected = np.concatenate([batch["n"] for batch in tfrecord.Loader(ds, 4, last_batch="pad")])
+        with tfrecord.Writer(tmp_path / "new") as writer:
+            WAYS_TO_WRITE[way](writer, {"n": rows(collected)})
+        return tfrecord.Dataset(tmp_path / "new", features).column("n").tolist()
+
+    with pytest.raises(ValueError, match="3 stand-ins among its 4 rows") as raised:
+        predict(lambda rows: rows)
+    assert not (tmp_path / "new").exists()
+    assert len(tfrecord.Dataset(str(raised.value).rpartition("kept in ")[2])) == count + 3
+    assert predict(lambda rows: rows[:count]) == list(range(0, 2 * count, 2))
+    assert predict(lambda rows: np.arange(len(rows))) == list(range(0, 2 * count + 6, 2))
+    assert predict(np.zeros_like) == [0] * (count + 3)
 
 
 def test_a_program_may_trim_a_padded_batch_or_write_something_else(tmp_path):

@@ -20,7 +20,7 @@ from tfrecord.feed.loop import Delivery, Run
 from tfrecord.order.epochs import Draw
 from tfrecord.order.order import Position
 from tfrecord.order.schedule import Schedule, Step
-from tfrecord.schema.stand_ins import find_real_rows
+from tfrecord.schema.stand_ins import Padding, find_real_rows, mark_stand_ins
 
 # In DALI's checkpoint, each random operator has its seed, and then how far it has drawn.
 OPERATOR_SEED = re.compile(rb"Philox_[0-9A-F]{16}_")
@@ -104,7 +104,10 @@ class PipelineRun:
 
     def __init__(self, runner: Runner, position: Position) -> None:
         self._runner = runner
-        edit = partial(_wrap_around, runner.feed.loop.schedule) if runner.wraps_around else None
+        self._wrapped: dict[Position, NDArray[np.bool_]] = {}  # the rows of a step that are its own
+        edit = (
+            partial(_wrap_around, runner.feed.loop.schedule, self._wrapped) if runner.wraps_around else None
+        )
         self._intake = runner.source.next_batch = Intake(runner.feed.start(position, edit=edit))
 
     def next(self) -> Delivery | None:
@@ -121,11 +124,17 @@ class PipelineRun:
                 raise self._intake.error
             return None
         batch, (step, real) = runner.convert(outputs), self._intake.inside.popleft()
-        if real is not None and runner.feed.is_trimmed:
-            batch = {name: output[np.flatnonzero(real)] for name, output in batch.items()}
         if runner.checkpoint is not None:
             runner.checkpoint = runner.pipe.checkpoint()
-        return Delivery(batch, step)
+        if (own := self._wrapped.pop(step.at, None)) is not None:
+            real = own if real is None else own & real
+        if real is None:
+            return Delivery(batch, step)
+        if runner.feed.is_trimmed:
+            return Delivery({name: output[np.flatnonzero(real)] for name, output in batch.items()}, step)
+        if not runner.source.whole_batch:  # which leaves the pipeline free to change the rows
+            mark_stand_ins(batch, real)
+        return Delivery(batch, step, Padding(real, runner.feed.has_mask))
 
     def close(self) -> None:
         self._intake.close()
@@ -139,9 +148,10 @@ class PipelineRun:
             error.args = (f"{error}\n\n{self._runner.feed.describe_failure('The pipeline', steps)}",)
 
 
-def _wrap_around(schedule: Schedule, step: Step) -> Step:
+def _wrap_around(schedule: Schedule, wrapped: dict[Position, NDArray[np.bool_]], step: Step) -> Step:
     if not step.is_last or len(ids := step.draw.ids()) == step.rows:
         return step
+    wrapped[step.at] = np.arange(step.rows) < len(ids)
     first = next(schedule.from_position(Position(step.at.epoch), repeat=False)).draw.ids()
     return step._replace(draw=Draw(np.concatenate([ids, first[: step.rows - len(ids)]]).copy))
 
@@ -187,7 +197,8 @@ class ZippedRun:
                 "one pipeline has no record left for a step that another takes; make them shards of one "
                 "data set, or give each its own iterator"
             )
-        return Delivery([each.batch for each in deliveries], deliveries[0].step)
+        padding = deliveries[0].padding if len(deliveries) == 1 else None
+        return Delivery([each.batch for each in deliveries], deliveries[0].step, padding)
 
     def close(self) -> None:
         for run in self._runs:

@@ -27,7 +27,7 @@ from tfrecord.read.reader import Reader
 from tfrecord.read.views import View
 from tfrecord.schema.rows import Mask
 from tfrecord.schema.spec import output_types
-from tfrecord.schema.stand_ins import Padding
+from tfrecord.schema.stand_ins import Padding, Tally, watch_loop
 
 if TYPE_CHECKING:
     from tfrecord.feed.submissions import Submitter
@@ -126,7 +126,8 @@ class Feed:
             ahead = Submitter(steps, maker, on_device, self._threads, self._depth)
         else:
             ahead = Prefetcher(steps, maker, self._grouping, self._threads, self._depth)
-        return _HandOver(ahead, reader, self.stats, self._idle, in_groups, self.has_mask)
+        tally = watch_loop() if self._wants_stand_ins and not self.is_trimmed else Tally()
+        return _HandOver(ahead, reader, self.stats, self._idle, in_groups, self.has_mask, tally)
 
     def describe_failure(self, culprit: str, steps: list[Step]) -> str:
         """Names the records of steps that have been handed over."""
@@ -224,8 +225,9 @@ class _HandOver:
         idle: PerProcess[Reader],
         in_groups: bool,
         has_mask: bool,
+        tally: Tally,
     ) -> None:
-        self._ahead, self._reader, self._stats, self._idle = ahead, reader, stats, idle
+        self._ahead, self._reader, self._stats, self._idle, self._tally = ahead, reader, stats, idle, tally
         self._batches_in_epoch: int | None = None  # if this run has taken the epoch from its start
         self._has_ended_epoch, self._in_groups, self._has_mask = False, in_groups, has_mask
         self._rest_of_group: Iterator[Delivery] = iter(())
@@ -243,6 +245,7 @@ class _HandOver:
         if finished is None:
             return None
         if isinstance(finished, FinishedGroup):
+            self._tally.add(finished.step.group_size * finished.step.rows)
             if self._in_groups:
                 return Delivery(_count_each(finished, stats), finished.step)
             self._rest_of_group = map(Delivery, _count_each(finished, stats), finished.step.split())
@@ -251,11 +254,12 @@ class _HandOver:
         stats.batches += 1
         stats.records += finished.records
         stats.bytes += finished.bytes
-        if finished.stand_ins and not self._has_mask:
-            return Delivery(batch, finished.step, Padding(finished.records, finished.stand_ins))
-        return Delivery(batch, finished.step)
+        real = finished.real
+        self._tally.add(finished.records if real is None else len(real), real)
+        return Delivery(batch, finished.step, None if real is None else Padding(real, self._has_mask))
 
     def close(self) -> None:
+        self._tally.is_over = True
         self._ahead.close()
         if self._has_ended_epoch:
             self._reader.gatherer.rest()

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Integers, are_among, distinct
 from tfrecord.base.profiling import stage
@@ -21,6 +22,7 @@ from tfrecord.format.records import Records
 from tfrecord.order import order
 from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Attempt, Reader
+from tfrecord.schema.stand_ins import find_real_rows
 
 # The storage has been silent or busy for as long as we wait. Single steps would only wait again.
 GIVEN_UP = (errno.ETIMEDOUT, errno.EBUSY)
@@ -32,7 +34,7 @@ class Finished(NamedTuple):
     bytes: int
     step: Step
     is_skipped: bool
-    stand_ins: int = 0
+    real: NDArray[np.bool_] | None = None  # for a batch with stand-ins, the rows that are none
 
 
 class FinishedGroup(NamedTuple):
@@ -124,9 +126,7 @@ class BatchMaker:
                 )
             if not rows:
                 batch = reader.fetch(ids[:0], 1, spares=step.spares.list_for(step.at)).batch
-        return Finished(
-            batch, records, int(gathered.sizes.sum()), step, is_skipped, (rows or max(records, 1)) - records
-        )
+        return Finished(batch, records, int(gathered.sizes.sum()), step, is_skipped, find_real_rows(batch))
 
 
 class Prefetcher:

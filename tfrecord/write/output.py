@@ -134,8 +134,8 @@ class ShardedOutput:
         return not is_free
 
     def discard(self) -> None:
-        if not self._owner.is_this_process:
-            return  # the files are the parent's
+        if not self._owner.is_this_process or self._state is State.KEPT:
+            return  # the files are the parent's, or a message has named them
         self._is_unwanted = True  # threads that wait for the lock now give up at once
         is_locked = self._lock.acquire(timeout=DISCARD_TIMEOUT)
         try:
