@@ -228,7 +228,7 @@ def test_a_part_takes_under_two_bits_a_record(tmp_path, monkeypatch):
 @pytest.mark.parametrize("density", [0.001, 0.5, 1])
 def test_a_mask_finds_its_nth_bit(density):
     bits = np.random.default_rng(0).random(512 * 40) < density
-    picks = MaskPicks(np.packbits(bits, bitorder="little").view(np.uint64))
+    picks = MaskPicks(np.packbits(bits, bitorder="little").tobytes())
     assert picks(np.arange(len(picks))[::-1]).tolist() == np.flatnonzero(bits)[::-1].tolist()
     for position in -1, len(picks):
         with pytest.raises(ValueError, match="outside the mask"):

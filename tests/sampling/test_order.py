@@ -11,8 +11,7 @@ from tests.support import files, numbered
 from tests.support.numbered import FEATURES, flat, steps
 from tfrecord import Dataset, Loader, mix
 from tfrecord.order import order
-from tfrecord.order.order import BlockOrder, BlockRules, Position, Runs, Steps, key_for, permute
-from tfrecord.order.source import Layout
+from tfrecord.order.order import BlockRules, Layout, Position, Steps, key_for, mix_blocks, permute
 
 
 @pytest.fixture
@@ -89,24 +88,19 @@ def test_the_block_order_is_pinned(ds):
     ]
 
 
+def windows(layout, key, rules, span):
+    return mix_blocks(layout, key, rules, span, order.WINDOW_BYTES, range(len(span)))
+
+
 @pytest.mark.parametrize(
     ("compressed", "version", "expected"),
     [(0, 1, "1b782955084cee12"), (0, 2, "1b782955084cee12"), (1, 1, "7a8cfe410e2116ca")],
 )
 def test_the_block_order_of_many_windows_is_pinned(compressed, version, expected):
     records = np.array([3000, 0, 17, 1, 5000] * 30)
-    blocks = BlockOrder(
-        Runs.of(
-            Layout(records, records * 50_000, np.full(150, compressed)),
-            key_for(7, 0),
-            BlockRules(None, version),
-        ),
-        Steps(8, 2, 3, "partial").share(records.sum()),
-        key_for(7, 0),
-    )
-    ids = []
-    while len(ids) < blocks.length:
-        ids += blocks.window_at(len(ids)).ids.tolist()
+    layout = Layout(records, records * 50_000, np.full(150, compressed))
+    span = Steps(8, 2, 3, "partial").share(records.sum())
+    ids = np.concatenate(list(windows(layout, key_for(7, 0), BlockRules(None, version), span))).tolist()
     assert len(set(ids)) == len(ids) == records.sum() // 3
     assert digest(ids) == expected
 
@@ -175,8 +169,7 @@ def test_an_epoch_inflates_again_only_where_a_run_begins(tmp_path, inflated, shu
 
 
 def first_window(layout, epoch, rules=BlockRules()):  # noqa: B008
-    key = key_for(0, epoch)
-    return BlockOrder(Runs.of(layout, key, rules), range(layout.records.sum()), key).window_at(0).ids
+    return next(windows(layout, key_for(0, epoch), rules, range(layout.records.sum())))
 
 
 @pytest.mark.parametrize("record_size", [16 << 10, 1 << 20])
@@ -226,16 +219,10 @@ def test_eight_shards_split_few_runs_of_plain_files():
     records = np.full(20, 10_000)
     owners = np.zeros(records.sum(), int)
     for shard in range(8):
-        blocks = BlockOrder(
-            Runs.of(Layout(records, records * 100_000, records * 0), 1, BlockRules()),
-            Steps(8, shard, 8, "partial").share(records.sum()),
-            1,
-        )
-        at = 0
-        while at < blocks.length:
-            window = blocks.window_at(at)
-            assert len(window.ids) * 100_000 <= 1.5 * order.WINDOW_BYTES
-            owners[window.ids], at = shard, window.end
+        span = Steps(8, shard, 8, "partial").share(records.sum())
+        for ids in windows(Layout(records, records * 100_000, records * 0), 1, BlockRules(), span):
+            assert len(ids) * 100_000 <= 1.5 * order.WINDOW_BYTES
+            owners[ids] = shard
     runs = owners.reshape(-1, order.RUN_BYTES // 100_001)
     assert (runs.min(axis=1) != runs.max(axis=1)).sum() <= 7
 

@@ -132,7 +132,7 @@ def _share_windows(steps: Iterator[Step], reader: Reader, threads: int) -> Itera
     taken: list[tuple[Step, Integers]] = []
 
     def share_one() -> list[Step]:
-        window = Window(0, np.concatenate([ids for _, ids in taken]))
+        window = Window(np.concatenate([ids for _, ids in taken]))
         return [step._replace(draw=Draw(ids.copy, (window,))) for step, ids in taken]
 
     try:

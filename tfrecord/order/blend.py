@@ -11,19 +11,53 @@ import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord.base.arrays import Integers
-from tfrecord.order.source import Blend, Ingredient
+from tfrecord.order.order import Layout
 
 MAX_DENOMINATOR = 10**9
 # The common denominator of a few hundred uneven shares. Past it, they are rounded to 18 digits. Stored states
 # of mixes up to it depend on their exact shares.
 MAX_COMMON = 10**4299
 MIN_SCALE = 1 << 24
+
+
+class Orderable(Protocol):
+    digest: str  # the same for two only if each id means the same record in both
+    content_splits: int
+
+    @property
+    def has_rows(self) -> bool: ...
+
+    @property
+    def origins(self) -> dict[str, str]:
+        """Two that have other values under one key are versions of the same data. States store it."""
+
+    def __len__(self) -> int: ...
+
+    def layout(self) -> Layout: ...
+
+    def blend(self) -> Blend | None: ...
+
+
+class Ingredient(NamedTuple):
+    """Records that a loader goes through again and again, at a rate of their own."""
+
+    view: Orderable
+    ids: range | Integers  # the ids of its records in the view that has the blend
+
+
+class Blend(NamedTuple):
+    """How an epoch draws on its parts."""
+
+    parts: tuple[Blend | Ingredient, ...]
+    shares: tuple[Fraction, ...]
+    length: int  # of an epoch
+    in_turn: bool = False  # in stored order, each part's share comes in one piece
 
 
 def as_shares(name: str, given: Iterable[float], relative: bool = False) -> list[Fraction]:

@@ -12,12 +12,10 @@ import numpy as np
 
 from tfrecord import _native
 from tfrecord.base.arrays import Integers, as_array
-from tfrecord.order.blend import Forks
-from tfrecord.order.course import Course
-from tfrecord.order.deal import Bookmark, Deal, Piece
-from tfrecord.order.order import BlockOrder, BlockRules, Runs, Window
+from tfrecord.order.blend import Forks, Ingredient
+from tfrecord.order.course import Bookmark, Course, Deal, Piece
+from tfrecord.order.order import BlockRules, Window, mix_blocks, permute
 from tfrecord.order.picks import picks_of
-from tfrecord.order.source import Ingredient
 
 NO_IDS = np.zeros(0, np.int64)
 POSITIONS_AHEAD = 8192
@@ -86,9 +84,7 @@ def blended_epoch(course: Course, epoch: int, seed: int | None, step_length: int
         for piece in mark.move_to(draws.start).list_next(len(draws)):
             number, first = divmod(piece.start, mark.records)
             key = None if seed is None else mark.key_of_pass(seed, number)
-            parts.append(
-                _list_ids(Positions(range(first, first + piece.stop - piece.start)), mark.records, key)
-            )
+            parts.append(permute(first, first + piece.stop - piece.start, mark.records, key))
         return names[source](np.concatenate(parts))
 
     def ids(positions: range) -> Integers:
@@ -193,10 +189,6 @@ def _list_windows(
     for piece in pieces:
         number, first = divmod(piece.span_start, mark.records)
         key, span = mark.key_of_pass(seed, number), range(first, first + piece.span_stop - piece.span_start)
-        blocks = BlockOrder(Runs.of(layout, key, rules), span, key, piece.window_bytes)
-        position, stop = piece.start - piece.span_start, piece.stop - piece.span_start
-        while position < stop:
-            window = blocks.window_at(position)
-            places = window.ids[position - window.begin : stop - window.begin]
-            yield Window(position, names(layout.ids(places) if layout.ids else places))
-            position = window.end
+        part = range(piece.start - piece.span_start, piece.stop - piece.span_start)
+        for places in mix_blocks(layout, key, rules, span, piece.window_bytes, part):
+            yield Window(names(layout.ids(places) if layout.ids else places))

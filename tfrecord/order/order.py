@@ -6,15 +6,15 @@ Checkpoints store only a position in these orders, so an order that was released
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tfrecord import _native
-from tfrecord.base.arrays import Integers, offsets_of, ranges_of
-from tfrecord.order.source import Layout
+from tfrecord.base.arrays import Array, Integers, offsets_of, ranges_of
 
 LastBatch = Literal["partial", "drop", "pad"]
 Order = Literal["sequential", "shuffled", "blocks", "sampler"]
@@ -37,10 +37,11 @@ def digest_of(*parts: object) -> str:
     return f"{key_for(*parts):016x}"
 
 
-def permute(begin: int, end: int, size: int, key: int) -> Integers:
-    """Items `begin` up to `end` of a permutation of range(size)."""
+def permute(begin: int, end: int, size: int, key: int | None) -> Integers:
+    """Items `begin` up to `end` of a permutation of range(size). Without a key, nothing is moved."""
     positions = np.arange(begin, end, dtype=np.int64)
-    _native.permute(positions, size, key)
+    if key is not None:
+        _native.permute(positions, size, key)
     return positions
 
 
@@ -109,86 +110,77 @@ class BlockRules(NamedTuple):
     version: int = 2
 
 
+class Layout(NamedTuple):
+    """How records lie in storage, with an item for each file."""
+
+    records: Integers
+    sizes: Integers  # uncompressed
+    compressed: Integers  # nonzero if so
+    # Gives the ids of the records at some places, unless each id is its place.
+    ids: Callable[[Integers], Integers] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
-    """Ids that are read together, in the order of their use, from the shard's `begin`th on."""
+    """Ids that are read together, in the order of their use."""
 
-    begin: int
     ids: Integers
 
-    @property
-    def end(self) -> int:
-        return self.begin + len(self.ids)
 
-
-class Runs(NamedTuple):
-    """A data set cut into runs of neighbouring records, and the runs permuted."""
-
-    firsts: Integers  # of each, as a place in the layout
-    positions: Integers  # where each starts in the permuted order, and then the number of records
-    record_sizes: Integers
-
-    @classmethod
-    def of(cls, layout: Layout, key: int, rules: BlockRules) -> Runs:
-        records, run_bytes = layout.records, rules.run_bytes
-        record_sizes = layout.sizes // np.maximum(records, 1) + 1
-        if run_bytes is None:
-            lengths = np.clip(RUN_BYTES // record_sizes, 1, max(1, int(records.sum()) // MIN_RUNS))
-            cuts = layout.sizes // max(MIN_COMPRESSED_RUN_BYTES, int(layout.sizes.sum()) // COMPRESSED_RUNS)
-            pieces = np.maximum(cuts, 1) if rules.version > 1 else 1
-            lengths = np.where(layout.compressed, np.maximum(-(-records // pieces), 1), lengths)
-        else:
-            lengths = np.maximum(min(run_bytes, 1 << 62) // np.maximum(record_sizes - 1, 1), 1)
-        first_runs = offsets_of(-(-records // lengths))
-
-        runs = permute(0, int(first_runs[-1]), int(first_runs[-1]), key)
-        files = np.searchsorted(first_runs, runs, "right") - 1
-        within = (runs - first_runs[files]) * lengths[files]
-        positions = offsets_of(np.minimum(lengths[files], records[files] - within))
-        return cls(offsets_of(records)[files] + within, positions, record_sizes[files])
-
-
-class BlockOrder:
-    """A span of the permuted runs, mixed a window at a time. Its ids are places in the layout.
+def mix_blocks(
+    layout: Layout, key: int, rules: BlockRules, span: range, window_bytes: int, part: range
+) -> Iterator[Integers]:
+    """Mixes a span of the permuted runs a window at a time, and yields one part of that, as places.
 
     Neighbouring runs of the span form a group. A group of short runs is one window. Long runs, such as those
     of compressed files, would not fit in memory, so their group is many windows, each with the next slice of
     every long run: the runs are interleaved and still only read forward.
     """
+    firsts, lengths, sizes = _cut_runs(layout, key, rules, span)
+    short_bytes = min(RUN_BYTES, window_bytes)
+    groups = offsets_of(np.minimum(sizes, short_bytes))[:-1] // window_bytes
+    begins, position = offsets_of(lengths), part.start
+    while position < part.stop:
+        group = groups[begins.searchsorted(position, "right") - 1]
+        runs = slice(*groups.searchsorted([group, group + 1]))
+        begin = int(begins[runs.start])
+        slices = max(1, (int(sizes[runs].sum()) + window_bytes // 2) // window_bytes)
+        before, counts = _find_slice(lengths[runs], sizes[runs] > short_bytes, slices, position - begin)
+        places, begin = ranges_of(firsts[runs] + before, counts), begin + int(before.sum())
+        places = places[permute(0, len(places), len(places), key_for(key, int(places[0])))]
+        yield places[position - begin : part.stop - begin]
+        position = begin + len(places)
 
-    def __init__(self, runs: Runs, span: range, key: int, window_bytes: int | None = None) -> None:
-        self._key, self._window_bytes = key, window_bytes or WINDOW_BYTES
-        self._short_bytes = min(RUN_BYTES, self._window_bytes)
-        positions = runs.positions
-        clipped = np.clip(positions, span.start, span.stop)
-        mine = np.flatnonzero(np.diff(clipped))
-        self._lengths = np.diff(clipped)[mine]
-        self._firsts = (runs.firsts + clipped[:-1] - positions[:-1])[mine]
-        self._bytes = self._lengths * runs.record_sizes[mine]
 
-        groups = offsets_of(np.minimum(self._bytes, self._short_bytes))[:-1] // self._window_bytes
-        self._group_runs = np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups))
-        self._group_begins = offsets_of(self._lengths)[self._group_runs]
-        self.length = len(span)
+def _cut_runs(layout: Layout, key: int, rules: BlockRules, span: range) -> tuple[Integers, ...]:
+    """Cuts the files into runs and permutes them. Each in the span has a first place, records and bytes."""
+    records, run_bytes = layout.records, rules.run_bytes
+    record_sizes = layout.sizes // np.maximum(records, 1) + 1
+    if run_bytes is None:
+        lengths = np.clip(RUN_BYTES // record_sizes, 1, max(1, int(records.sum()) // MIN_RUNS))
+        cuts = layout.sizes // max(MIN_COMPRESSED_RUN_BYTES, int(layout.sizes.sum()) // COMPRESSED_RUNS)
+        pieces = np.maximum(cuts, 1) if rules.version > 1 else 1
+        lengths = np.where(layout.compressed, np.maximum(-(-records // pieces), 1), lengths)
+    else:
+        lengths = np.maximum(min(run_bytes, 1 << 62) // np.maximum(record_sizes - 1, 1), 1)
+    first_runs = offsets_of(-(-records // lengths))
 
-    def window_at(self, position: int) -> Window:
-        group = int(np.searchsorted(self._group_begins, position, "right")) - 1
-        runs = slice(self._group_runs[group], self._group_runs[group + 1])
-        firsts, lengths, sizes = self._firsts[runs], self._lengths[runs], self._bytes[runs]
-        slices = max(1, (int(sizes.sum()) + self._window_bytes // 2) // self._window_bytes)
-        is_long, turn = sizes > self._short_bytes, np.arange(len(sizes)) % slices
+    runs = permute(0, int(first_runs[-1]), int(first_runs[-1]), key)
+    files = np.searchsorted(first_runs, runs, "right") - 1
+    within = (runs - first_runs[files]) * lengths[files]
+    positions = offsets_of(np.minimum(lengths[files], records[files] - within))
+    clipped = np.clip(positions, span.start, span.stop)
+    firsts, counts = offsets_of(records)[files] + within + (clipped - positions)[:-1], np.diff(clipped)
+    return tuple(each[counts > 0] for each in (firsts, counts, counts * record_sizes[files]))
 
-        def taken_before(number: int) -> Integers:
-            return np.where(is_long, lengths * number // slices, lengths * (turn < number))
 
-        begin = int(self._group_begins[group])
-        low, high = 0, slices  # bisects for the slice that holds the position
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if begin + taken_before(middle).sum() <= position else (low, middle)
+def _find_slice(lengths: Integers, is_long: Array, slices: int, position: int) -> tuple[Integers, Integers]:
+    """Where in each of a group's runs the slice with this position begins, and how many records it takes."""
+    turn = np.arange(len(lengths)) % slices
 
-        before = taken_before(low)
-        counts = taken_before(high) - before
-        ids = ranges_of(firsts + before, counts)
-        mixed = permute(0, len(ids), len(ids), key_for(self._key, int(ids[0])))
-        return Window(begin + int(before.sum()), ids[mixed])
+    def taken_before(number: int) -> Integers:
+        return np.where(is_long, lengths * number // slices, lengths * (turn < number))
+
+    end = bisect_right(range(slices), position, lo=1, key=lambda number: taken_before(number).sum())
+    before = taken_before(end - 1)
+    return before, taken_before(end) - before

@@ -16,20 +16,18 @@ _BITS_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 class Picks(ABC):
-    ascends: bool  # no id is less than the one before
+    state: Any  # what `picks_of` takes
+    length: int
+    ascends = True  # no id is less than the one before
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return self.length
 
     @abstractmethod
     def __call__(self, positions: Integers) -> Integers: ...
 
-    @abstractmethod
-    def state(self) -> Any:
-        """What `picks_of` takes."""
-
     def identity(self) -> str:
-        return repr(self.state())
+        return repr(self.state)
 
     def count_below(self, ids: Integers) -> Integers:
         """For picks that ascend: how many are less than each of these ids."""
@@ -52,105 +50,83 @@ class Picks(ABC):
 
 
 class RangePicks(Picks):
-    def __init__(self, ids: range) -> None:
-        self._ids = ids if len(ids) > 1 else range(ids.start, ids.start + len(ids))
-        self.ascends = self._ids.step > 0
+    state: range
 
-    def __len__(self) -> int:
-        return len(self._ids)
+    def __init__(self, ids: range) -> None:
+        step = ids.step if len(ids) > 1 else 1  # the same ids must have the same identity
+        self.state = range(ids.start, ids.start + len(ids) * step, step)
+        self.length, self.ascends = len(ids), step > 0
 
     def __call__(self, positions: Integers) -> Integers:
-        return positions * self._ids.step + self._ids.start
-
-    def state(self) -> range:
-        ids = self._ids
-        return range(ids.start, ids.start + len(ids) * ids.step, ids.step)
+        return positions * self.state.step + self.state.start
 
 
 class ListedPicks(Picks):
-    def __init__(self, ids: Integers) -> None:
-        self._ids, self.ascends = ids, bool(np.all(ids[1:] >= ids[:-1]))
+    state: Integers
 
-    def __len__(self) -> int:
-        return len(self._ids)
+    def __init__(self, ids: Integers) -> None:
+        self.state, self.length, self.ascends = ids, len(ids), bool(np.all(ids[1:] >= ids[:-1]))
 
     def __call__(self, positions: Integers) -> Integers:
-        return self._ids[positions]
-
-    def state(self) -> Integers:
-        return self._ids
+        return self.state[positions]
 
     def identity(self) -> str:
-        return hashlib.blake2b(np.ascontiguousarray(self._ids).data).hexdigest()
+        return hashlib.blake2b(np.ascontiguousarray(self.state).data).hexdigest()
 
 
 class SubsetPicks(Picks):
     """A random `count` of `size` ids, or all the others; see csrc/subset.h."""
 
-    ascends = True
-
     def __init__(self, size: int, count: int, key: int, complement: bool) -> None:
-        self._arguments = size, count, key, complement
-        self._length = size - count if complement else count
-
-    def __len__(self) -> int:
-        return self._length
+        self.state = size, count, key, complement
+        self.length = size - count if complement else count
 
     def __call__(self, positions: Integers) -> Integers:
         ids = positions.astype(np.int64)
-        _native.choose_members(ids, *self._arguments)
+        _native.choose_members(ids, *self.state)
         return ids
-
-    def state(self) -> tuple[int, int, int, bool]:
-        return self._arguments
 
 
 class MaskPicks(Picks):
     """The ids whose bits are set. With the ranks that find the nth of them, it takes 1.125 bits an id."""
 
-    ascends = True
-    BLOCK_WORDS = 8  # for each rank; see csrc/python/bind_ids.cpp
+    BLOCK_BYTES = 64  # for each rank; see csrc/python/bind_ids.cpp
 
     @classmethod
-    def allocate(cls, ids: int) -> NDArray[np.uint64]:
-        return np.zeros(-(-ids // (64 * cls.BLOCK_WORDS)) * cls.BLOCK_WORDS, np.uint64)
+    def allocate(cls, ids: int) -> NDArray[np.uint8]:
+        return np.zeros(-(-ids // (8 * cls.BLOCK_BYTES)) * cls.BLOCK_BYTES, np.uint8)
 
-    def __init__(self, words: NDArray[np.uint64]) -> None:
-        self._words = words
-        blocks = words.view(np.uint8).reshape(-1, 8 * self.BLOCK_WORDS)
+    def __init__(self, mask: bytes) -> None:
+        self.state, self._words = mask, np.frombuffer(mask, np.uint64)
+        blocks = np.frombuffer(mask, np.uint8).reshape(-1, self.BLOCK_BYTES)
         self._ranks = offsets_of(_BITS_IN_BYTE[blocks].sum(axis=1, dtype=np.int64))
-
-    def __len__(self) -> int:
-        return int(self._ranks[-1])
+        self.length = int(self._ranks[-1])
 
     def __call__(self, positions: Integers) -> Integers:
         ids = positions.astype(np.int64)
         _native.find_set_bits(ids, self._words, self._ranks)
         return ids
 
-    def state(self) -> bytes:
-        return self._words.tobytes()
-
     def identity(self) -> str:
-        return hashlib.blake2b(self._words.data, person=b"mask").hexdigest()
+        return hashlib.blake2b(self.state, person=b"mask").hexdigest()
 
 
 def picks_of(state: range | Integers | tuple[int, int, int, bool] | bytes) -> Picks:
     if isinstance(state, tuple):
         return SubsetPicks(*state)
     if isinstance(state, bytes):
-        return MaskPicks(np.frombuffer(state, np.uint64))
+        return MaskPicks(state)
     return RangePicks(state) if isinstance(state, range) else ListedPicks(state)
 
 
 def compose(inner: Picks, outer: Picks) -> Picks | None:
     """What `outer` picks among the picks of `inner`, unless that would take an array that neither has."""
     if type(inner) is type(outer) is RangePicks:
-        first, picked = inner.state(), outer.state()
+        first, picked = inner.state, outer.state
         start, step = first.start + picked.start * first.step, first.step * picked.step
         return RangePicks(range(start, start + len(picked) * step, step))
     if isinstance(inner, ListedPicks) and isinstance(outer, RangePicks):  # a view of the same array
-        return ListedPicks(inner.state()[outer.state().start :: outer.state().step][: len(outer)])
+        return ListedPicks(inner.state[outer.state.start :: outer.state.step][: len(outer)])
     if isinstance(inner, ListedPicks) or isinstance(outer, ListedPicks):
         return ListedPicks(inner(outer(np.arange(len(outer)))))
     return None

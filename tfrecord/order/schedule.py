@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tfrecord.base.arrays import Integers, as_ids
-from tfrecord.order.course import Course
-from tfrecord.order.deal import Deal
+from tfrecord.order.blend import Orderable
+from tfrecord.order.course import Course, Deal
 from tfrecord.order.epochs import (
     BlockEpoch,
     Draw,
@@ -26,7 +26,6 @@ from tfrecord.order.epochs import (
     sampled_epoch,
 )
 from tfrecord.order.order import BlockRules, Order, Position, Steps, digest_of, key_for
-from tfrecord.order.source import Orderable
 
 STATE_VERSION = 2
 SPARES_AT_ONCE = 1024
@@ -219,7 +218,7 @@ class Schedule:
     def _describe_misfit(self, state: Mapping[str, Any], own: dict[str, Any], differences: list[str]) -> str:
         saved, ours = ({key: side.get(key) for key in differences} for side in (state, own))
         cause = ""
-        if "data" in differences and state["version"] == 1 and self.view.splits_by_content:
+        if "data" in differences and state["version"] == 1 and self.view.content_splits:
             cause = ' Splits were by position when it was saved, so give split by="position".'
         elif "data" in differences:
             cause = f" {OTHER_DATA}." + f" {OTHER_ROWS}." * self.view.has_rows

@@ -99,14 +99,14 @@ def _split_by_words(
         parts = bounds.searchsorted(hashes >> np.uint64(1), "right")
         for number, mask in masks.items():
             bits = np.packbits(parts == number, bitorder="little")
-            mask.view(np.uint8)[first // 8 :][: len(bits)] = bits
+            mask[first // 8 :][: len(bits)] = bits
         for number, rows in group_rows(parts) if listed else ():
             if number in listed:
                 listed[number].append(rows + first)
 
     def picks(number: int) -> Picks:
         if number in masks:
-            return MaskPicks(masks[number])
+            return MaskPicks(masks.pop(number).tobytes())
         return ListedPicks(np.concatenate([np.zeros(0, np.int64), *listed.pop(number)]))
 
     return [Selection(whole, picks(number), by_content=True) for number in range(len(shares))]

@@ -18,10 +18,9 @@ from tfrecord.decode.decoder import Decoder
 from tfrecord.decode.variants import joined_specs
 from tfrecord.errors import Damage, TFRecordError
 from tfrecord.format.records import Records
-from tfrecord.order.blend import in_turn, record_count
-from tfrecord.order.order import digest_of
+from tfrecord.order.blend import Blend, Ingredient, in_turn, record_count
+from tfrecord.order.order import Layout, digest_of
 from tfrecord.order.picks import ListedPicks, Picks, compose, picks_of
-from tfrecord.order.source import Blend, Ingredient, Layout
 from tfrecord.read.file_sets import FileSet, FileSets
 from tfrecord.read.reader import Reader
 from tfrecord.read.table import RecordTable
@@ -85,10 +84,6 @@ class View(ABC):
     def has_rows(self) -> bool:
         """Whether it draws on packed rows or windows."""
         return self.files.has_rows
-
-    @property
-    def splits_by_content(self) -> bool:
-        return self.content_splits > 0
 
     @property
     def origins(self) -> dict[str, str]:
@@ -230,7 +225,7 @@ class Selection(View):
     def _make_state(self, states: States) -> dict[str, Any]:
         own = {
             "whole": self.base.state(states),
-            "picks": self.picks.state(),
+            "picks": self.picks.state,
             "was_opened": self.was_opened,
         }
         return {**own, "digest": self.digest, "content_splits": self.content_splits}
