@@ -12,7 +12,7 @@ from tfrecord.base.messages import printable
 from tfrecord.base.urls import add_suffix, join
 from tfrecord.errors import DamageError
 from tfrecord.index import files
-from tfrecord.index.discovery import discover_for_one_use, find_reusable
+from tfrecord.index.discovery import find_reusable, load_or_scan
 from tfrecord.index.entry import FileEntry, FileIndex, index_file
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import ScanOptions
@@ -241,10 +241,8 @@ class Count(Job[Outcome]):
     storage: Storage
 
     def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
-        found = discover_for_one_use(
-            path, self.storage, ScanOptions(threads=threads, on_progress=on_progress)
-        )
-        return Outcome(_report(found.source.entry(0, path)))
+        options = ScanOptions(threads=threads, on_progress=on_progress)
+        return Outcome(_report(load_or_scan(path, self.storage, options)))
 
 
 def _refuse_name_of_data(target: str, survey: Survey) -> None:

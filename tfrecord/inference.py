@@ -21,7 +21,7 @@ from tfrecord.tfds.recognition import tfds_folder_of
 if TYPE_CHECKING:
     from tfrecord.shards.paths import Paths
 
-MAX_QUICK_BYTES = 2 << 30  # every rank of a job may call this at each start
+MAX_QUICK_BYTES = 2 << 30  # beyond this, a warning says why it takes long
 
 
 def infer_features(
@@ -29,9 +29,8 @@ def infer_features(
 ) -> dict[str, Spec]:
     """A spec for each stored key. It may raise on an unusual record, but cuts no value short.
 
-    A sample decides the specs, and all records are read once for rarer keys. Beyond 2 GiB, they are read only
-    if the sample's records differ in their keys. A key that has several kinds in the sample is a
-    `ValueError`, since no spec reads it.
+    A sample decides the specs, and all records are read once for rarer keys. A key that has several kinds in
+    the sample is a `ValueError`, since no spec reads it.
 
     Args:
         decode: suggest the most useful specs, as `tfrecord inspect` does: text as `Text`, tensors as arrays,
@@ -53,10 +52,7 @@ def infer_features(
         size += index.data_size
     if damage and not whole.payloads:
         raise DamageError(damage[0])
-    keys_vary = any(
-        seen.records < whole.examples for half in whole.halves.values() for seen in half.keys.values()
-    )
-    if 0 < whole.examples < whole.population and (keys_vary or size <= MAX_QUICK_BYTES):
+    if 0 < whole.examples < whole.population:
         if size > MAX_QUICK_BYTES:
             warn(f"reading {size >> 30:,} GiB for every key; tfrecord.inspect(paths).features takes a sample")
         keys = {section: frozenset(half.keys) for section, half in whole.halves.items()}

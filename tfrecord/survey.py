@@ -12,7 +12,7 @@ from tfrecord.base.public import public
 from tfrecord.base.urls import add_suffix
 from tfrecord.errors import Damage
 from tfrecord.inflate.deflate import Codec
-from tfrecord.scan.scanner import Scan
+from tfrecord.scan.scanner import Scan, ScanOptions
 from tfrecord.shards.jobs import Job, run_job
 from tfrecord.shards.manifest import Manifest, describe_missing
 from tfrecord.shards.paths import as_list, is_absent
@@ -186,9 +186,9 @@ class Survey:
         return first
 
     def _indexed_length(self, path: str) -> int | None:
-        from tfrecord.index.discovery import count_ids
+        from tfrecord.index.discovery import load_or_scan
 
         try:
-            return count_ids(path, self.manifest.storage)
+            return load_or_scan(path, self.manifest.storage, ScanOptions()).records
         except OSError:  # as for a pipe
             return None

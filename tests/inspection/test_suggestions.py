@@ -1,7 +1,6 @@
 """`infer_features` gives specs that read the records, and leaves no key out in silence."""
 
 import shutil
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -193,12 +192,11 @@ def test_a_key_that_one_record_of_many_has_gets_a_spec(tmp_path, name):
     assert (ds[100_000]["rare"], ds[100_001]["steps"].tolist()) == ("text", [1.5])
 
 
-@pytest.mark.parametrize("keys_vary", [False, True])
-def test_a_large_set_is_searched_only_if_its_sample_has_differing_keys(tmp_path, monkeypatch, keys_vary):
+def test_a_large_set_is_searched_too(tmp_path, monkeypatch):
     with tfrecord.Writer(tmp_path / "data") as writer:
-        writer.write({"n": 0, "first": 1 if keys_vary else None})
+        writer.write({"n": 0})
         writer.write({"n": 0, "rare": 1})
         writer.write_batch({"n": np.arange(100_000)})
     monkeypatch.setattr("tfrecord.inference.MAX_QUICK_BYTES", 1000)
-    with pytest.warns(tfrecord.TFRecordWarning, match="for every key") if keys_vary else nullcontext():
-        assert ("rare" in tfrecord.infer_features(tmp_path / "data")) == keys_vary
+    with pytest.warns(tfrecord.TFRecordWarning, match="for every key"):
+        assert "rare" in tfrecord.infer_features(tmp_path / "data")

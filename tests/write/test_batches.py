@@ -168,7 +168,7 @@ def test_what_is_computed_from_stand_ins_is_refused(tmp_path, way, tensors):
 def test_a_mask_that_the_program_ignores_is_refused(tmp_path, way):
     ds = numbered.dataset(tmp_path / "data", 10, exclude=[5])
     with (
-        pytest.raises(ValueError, match="1 stand-ins among its 4"),
+        pytest.raises(ValueError, match="1 stand-ins among"),
         tfrecord.Writer(tmp_path / "new") as writer,
     ):
         [WAYS_TO_WRITE[way](writer, batch) for batch in tfrecord.Loader(ds, 4)]

@@ -65,25 +65,27 @@ def discover(
     ]
 
 
-def discover_for_one_use(data: str, storage: Storage, options: ScanOptions) -> IndexedFiles:
+def load_or_scan(data: str, storage: Storage, options: ScanOptions) -> FileIndex:
     """The index beside a file if that is current, or else a scan that is not cached."""
-    if found := _load_beside(data, storage, use="among many"):
-        return IndexedFiles(found[0], [0], [0], storage, [found[1]])
+    if found := load_beside(data, storage):
+        return found.source.file(0, data)
     with storage.open(data) as file:
-        return make_part(index_file(file, options), storage, [file.stamp])
+        return index_file(file, options)
 
 
-def count_ids(data: str, storage: Storage) -> int:
-    """The records that a `Dataset` of this file would have. It caches nothing."""
-    if found := _load_beside(data, storage, use="among many"):
-        return found[0].file(0, data).records
+def load_beside(data: str, storage: Storage, use: files.Use = "among many") -> IndexedFiles | None:
+    """The index beside a file, if that is current."""
+    index = _load_if_sound(add_suffix(data, INDEX_SUFFIXES["binary"]), storage, use)
+    if index is None or len(index.names) != 1:
+        return None
     with storage.open(data) as file:
-        return index_file(file, ScanOptions()).records
+        is_current = index.entry(0, data).is_current(file)
+        return IndexedFiles(index, [0], [0], storage, [file.stamp]) if is_current else None
 
 
-def make_part(index: FileIndex, storage: Storage, stamps: list[int] | None = None) -> IndexedFiles:
+def make_part(index: FileIndex, storage: Storage) -> IndexedFiles:
     """For a data set of this one file."""
-    return IndexedFiles(_encode_in_memory([index], [storage.absolute(index.path)]), [0], [0], storage, stamps)
+    return IndexedFiles(_encode_in_memory([index], [storage.absolute(index.path)]), [0], [0], storage)
 
 
 def find_reusable(path: str, data: Sequence[str], storage: Storage) -> dict[str, FileIndex]:
@@ -143,23 +145,12 @@ def _load_if_sound(path: str, storage: Storage, use: files.Use) -> IndexTable | 
 
 
 def _find_each(paths: list[str], storage: Storage) -> list[IndexedFiles]:
-    beside = list(for_each_file(lambda data, _: _load_beside(data, storage, _use_for(paths)), paths))
-    parts = [
-        IndexedFiles(found[0], [at], [0], storage, [found[1]]) for at, found in enumerate(beside) if found
-    ]
+    beside = list(for_each_file(lambda data, _: load_beside(data, storage, _use_for(paths)), paths))
+    parts = [found._replace(positions=[at]) for at, found in enumerate(beside) if found]
     if rest := [position for position, found in enumerate(beside) if not found]:
         cached, stamps = _load_cached([paths[position] for position in rest], storage)
         parts.insert(0, IndexedFiles(cached, rest, list(range(len(rest))), storage, stamps))
     return parts
-
-
-def _load_beside(data: str, storage: Storage, use: files.Use) -> tuple[IndexTable, int] | None:
-    """The index beside a file if that is current, and the file's stamp."""
-    index = _load_if_sound(add_suffix(data, INDEX_SUFFIXES["binary"]), storage, use)
-    if index is None or len(index.names) != 1:
-        return None
-    with storage.open(data) as file:
-        return (index, file.stamp) if index.entry(0, data).is_current(file) else None
 
 
 def _load_cached(paths: list[str], storage: Storage, with_crcs: bool = False) -> tuple[IndexTable, list[int]]:
