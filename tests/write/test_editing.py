@@ -25,7 +25,7 @@ from tfrecord import (
     Text,
     VarLen,
 )
-from tfrecord.schema.halves import allowing_either_half
+from tfrecord.schema.spec import allowing_either_half
 from tfrecord.write.encoder import Encoder
 
 CONTEXT = {

@@ -28,10 +28,9 @@ from tfrecord.inspection.suggestions import Style, refuse_unreadable, suggest
 from tfrecord.read.bulk import PART_SIZE, parts_of
 from tfrecord.read.file_sets import FileSets
 from tfrecord.read.views import View
-from tfrecord.schema.halves import allowing_either_half
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.rows import Payload
-from tfrecord.schema.spec import Features
+from tfrecord.schema.spec import Features, allowing_either_half
 from tfrecord.schema.storing import MAX_EXACT_FLOAT
 from tfrecord.schema.table import CONTEXT
 

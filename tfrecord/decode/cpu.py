@@ -11,10 +11,9 @@ import numpy as np
 from tfrecord import _native
 from tfrecord.base.buffers import Buffer, BufferPool
 from tfrecord.decode.decoder import Batch
-from tfrecord.decode.plan import Plan
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
 from tfrecord.format.records import Bypass, Records
-from tfrecord.schema.spec import Features
+from tfrecord.schema.spec import Features, Plan
 from tfrecord.schema.table import Content, Decoded, Lists, Rule, Table
 
 MIN_BYPASSED = 64 << 10  # a bypass costs two more system calls for each record

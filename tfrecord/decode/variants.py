@@ -10,7 +10,6 @@ import numpy as np
 
 from tfrecord.base.arrays import Integers, group_rows
 from tfrecord.decode.cpu import CpuDecoder
-from tfrecord.format.records import Records
 from tfrecord.schema.batches import concatenate, take_rows
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.spec import Features, Spec
@@ -30,43 +29,32 @@ def joined_specs(sources: Sequence[Features], source_of: SourceOf, merge: Merge 
     differing = [name for name in first if any(each[name] != first[name] for each in sources[1:])]
     if not differing:
         return first
-    variants = Variants([{name: each[name] for name in differing} for each in sources], source_of, merge)
-    return {name: Variant(spec, variants) if name in differing else spec for name, spec in first.items()}
+    get_decoder = cache(
+        lambda number, limit: CpuDecoder({name: sources[number][name] for name in differing}, 1, limit)
+    )
 
-
-class Variants:
-    def __init__(self, sources: Sequence[Features], source_of: SourceOf, merge: Merge) -> None:
-        self._get_decoder = cache(lambda number, limit: CpuDecoder(sources[number], max_claimed=limit))
-        self._names, self._source_of, self._merge = list(sources[0]), source_of, merge
-
-    def decode(self, records: Records, max_claimed: int | None) -> dict[str, Any]:
-        numbers = self._source_of(records.ids)
+    def decode(whole: Decoded) -> dict[str, Any]:
+        numbers = source_of(whole.records.ids)
         parts = []
         for number, rows in group_rows(numbers) if len(numbers) else [(0, numbers)]:
-            some = records.take(rows)
-            if (part := self._get_decoder(number, max_claimed).decode(some)) is None:
+            some = whole.records.take(rows)
+            if (part := get_decoder(number, whole.max_claimed).decode(some)) is None:
                 # The second read, by the source's own decoder, finds out what is wrong.
                 raise Misfit(int(rows[np.flatnonzero(some.status)[0]]), 0, "")
             parts.append(part)
         back = numbers.argsort(kind="stable").argsort()
-        return {name: self._merge([part[name] for part in parts], back) for name in self._names}
+        return {name: merge([part[name] for part in parts], back) for name in differing}
+
+    return {name: Variant(spec, decode) if name in differing else spec for name, spec in first.items()}
 
 
 class Variant(Spec):
-    def __init__(self, example: Spec, variants: Variants) -> None:
-        self._example, self._variants = example, variants
+    def __init__(self, example: Spec, decode: Callable[[Decoded], dict[str, Any]]) -> None:
+        self._example, self._decode = example, decode
 
     @property
     def output_type(self) -> OutputType:
         return self._example.output_type
 
     def compile(self, table: Table, name: str) -> Assemble:
-        table.views_payload = True
-
-        def assemble(decoded: Decoded) -> Any:
-            shared = {} if decoded.shared is None else decoded.shared
-            if self._variants not in shared:
-                shared[self._variants] = self._variants.decode(decoded.records, decoded.max_claimed)
-            return shared[self._variants][name]
-
-        return assemble
+        return table.joint_output(name, self._decode, self._decode)

@@ -20,8 +20,7 @@ from tfrecord.errors import Damage, TFRecordError
 from tfrecord.read.key_watch import KeyWatch
 from tfrecord.read.omissions import Omissions
 from tfrecord.read.table import RecordTable
-from tfrecord.schema.halves import allowing_either_half
-from tfrecord.schema.spec import Features
+from tfrecord.schema.spec import Features, allowing_either_half
 from tfrecord.shards.manifest import Manifest
 from tfrecord.storage import Storage, is_url
 

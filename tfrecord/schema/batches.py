@@ -44,15 +44,16 @@ def shape_rows(values: Array, axes: Integers, shape: Shape) -> Any:
     return Ragged(values, offsets_of(axes.prod(axis=1)), list(map(tuple, axes.tolist())))
 
 
-def ragged_of(values: Array, counts: Integers, shape: Shape) -> Ragged:
-    """Rows of `counts` elements each, in a shape with one -1."""
+def shape_values(values: Array, counts: Integers, shape: Shape) -> Any:
+    """Flat values as rows of `counts` elements each, in a shape with at most one -1."""
+    if -1 not in shape:
+        return values.reshape(-1, *shape)
     if len(shape) == 1:
         return Ragged(values, offsets_of(counts))
     unknown = counts // -math.prod(shape)
     if shape[0] == -1:
         return Ragged(values.reshape(shape), offsets_of(unknown))
-    ragged: Ragged = shape_rows(values, np.where(np.equal(shape, -1), unknown[:, None], shape), shape)
-    return ragged
+    return shape_rows(values, np.where(np.equal(shape, -1), unknown[:, None], shape), shape)
 
 
 def shapes_of(axes: Integers, ranks: Integers) -> list[Shape]:

@@ -55,11 +55,8 @@ class Items:
     """A ragged column, seen as the items of a site."""
 
     def __init__(self, table: Table, site: Site, column: Column) -> None:
-        self._in_list, self._column, self._column_number = (
-            site.strings is not None,
-            column,
-            len(table.columns),
-        )
+        self._in_list, self._column = site.strings is not None, column
+        self._column_number = len(table.columns)
         self._ragged = table.add_ragged(column)
 
     def lists(self, decoded: Decoded) -> Lists:

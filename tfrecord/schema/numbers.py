@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tfrecord.base.arrays import Shape
 from tfrecord.base.public import public
 from tfrecord.schema.arguments import as_default, as_number_dtype, as_plain, as_shape
-from tfrecord.schema.batches import ragged_of
+from tfrecord.schema.batches import shape_values
 from tfrecord.schema.feature import Compiled, FeatureSpec, Items, Site, stored_key
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Ragged, Strings
@@ -21,9 +21,46 @@ from tfrecord.schema.storing import NOT_STORED, StoreFeature, Storer, as_listed,
 from tfrecord.schema.table import Assemble, Column, Content, Decoded, Dense, Rule, Table
 
 
+class NumberSpec(FeatureSpec):
+    """The decoder itself writes these numbers, on either processor, so assembling only shapes them."""
+
+    runs_on_device = True
+
+    def column(self, site: Site) -> Column:
+        output, default = self.output_type, getattr(self, "default", None)
+        dtype, shape = output.dtype, output.shape or ()
+        content = Content.FLOATS if dtype.kind == "f" else Content.INTEGERS
+        rule = Rule.EXACTLY if output.is_dense else Rule.MULTIPLE
+        ready = None if default is None else as_default(default, dtype, shape).tobytes()
+        return site.column(content, rule, abs(math.prod(shape)), dtype=dtype, default=ready)
+
+    def compile(self, table: Table, name: str) -> Assemble:
+        if not (output := self.output_type).is_dense:
+            return super().compile(table, name)
+        column = self.column(Site(stored_key(self.key, name)))
+        return table.dense_output(Dense(output.dtype, output.shape or ()), [column])
+
+    def compile_at(self, table: Table, site: Site) -> Compiled:
+        items = Items(table, site, self.column(site))
+        dtype, shape = self.output_type.dtype, self.output_type.shape or ()
+
+        def assemble(decoded: Decoded) -> Any:
+            values, lengths, _ = items.lists(decoded)
+            return shape_values(values.view(dtype), lengths, shape)
+
+        return Compiled(items, assemble)
+
+    def feature_storer(self) -> StoreFeature:
+        output = self.output_type
+        return lambda value, _: in_shape(as_listed(value, output.dtype), output.shape)
+
+    def stored_batch(self, batch: Any) -> Any:
+        return stored_numbers(batch, self.output_type)
+
+
 @public
 @dataclass(frozen=True, repr=False)
-class Fixed(FeatureSpec):
+class Fixed(NumberSpec):
     """Exactly as many numbers as `shape` holds."""
 
     dtype: DTypeLike
@@ -31,8 +68,6 @@ class Fixed(FeatureSpec):
     default: Any = None
     _: KW_ONLY
     key: str | None = None
-
-    runs_on_device = True
 
     def __post_init__(self) -> None:
         self._set(
@@ -44,21 +79,8 @@ class Fixed(FeatureSpec):
     def output_type(self) -> OutputType:
         return OutputType(np.dtype(self.dtype), self.shape, stays_array=True)
 
-    def column(self, site: Site) -> Column:
-        return _numbers(site, self.dtype, Rule.EXACTLY, self.shape, self.default)
-
-    def compile(self, table: Table, name: str) -> Assemble:
-        column = self.column(Site(stored_key(self.key, name)))
-        return table.dense_output(Dense(np.dtype(self.dtype), self.shape), [column])
-
-    def compile_at(self, table: Table, site: Site) -> Compiled:
-        items = Items(table, site, self.column(site))
-        return Compiled(
-            items, lambda decoded: items.lists(decoded).values.view(self.dtype).reshape(-1, *self.shape)
-        )
-
     def feature_storer(self) -> StoreFeature:
-        dtype, store = np.dtype(self.dtype), _numbers_storer(self.output_type)
+        dtype, store = np.dtype(self.dtype), super().feature_storer()
         if self.shape or (dtype.kind not in "iu" and dtype != np.float32):
             return store
         # A table's records are Python's numbers, and most of those need no look from numpy.
@@ -68,21 +90,16 @@ class Fixed(FeatureSpec):
             value if type(value) is kind and low <= value <= high else store(value, record)
         )
 
-    def stored_batch(self, batch: Any) -> Any:
-        return stored_numbers(batch, self.output_type)
-
 
 @public
 @dataclass(frozen=True, repr=False)
-class VarLen(FeatureSpec):
+class VarLen(NumberSpec):
     """Any number of numbers, in a `shape` with one -1."""
 
     dtype: DTypeLike
     shape: Shape = (-1,)
     _: KW_ONLY
     key: str | None = None
-
-    runs_on_device = True
 
     def __post_init__(self) -> None:
         self._set(dtype=as_number_dtype(self.dtype), shape=as_shape(self.shape, max_unknown=1))
@@ -92,24 +109,6 @@ class VarLen(FeatureSpec):
     @property
     def output_type(self) -> OutputType:
         return OutputType(np.dtype(self.dtype), self.shape)
-
-    def column(self, site: Site) -> Column:
-        return _numbers(site, self.dtype, Rule.MULTIPLE, self.shape, None)
-
-    def compile_at(self, table: Table, site: Site) -> Compiled:
-        items = Items(table, site, self.column(site))
-
-        def assemble(decoded: Decoded) -> Ragged:
-            values, lengths, _ = items.lists(decoded)
-            return ragged_of(values.view(self.dtype), lengths, self.shape)
-
-        return Compiled(items, assemble)
-
-    def feature_storer(self) -> StoreFeature:
-        return _numbers_storer(self.output_type)
-
-    def stored_batch(self, batch: Any) -> Any:
-        return stored_numbers(batch, self.output_type)
 
 
 @public
@@ -124,9 +123,8 @@ class Length(Spec):
     runs_on_device = True
 
     def compile(self, table: Table, name: str) -> Assemble:
-        return table.dense_output(
-            Dense(np.dtype(np.int64), ()), [count_column(stored_key(self.key, name), 0)]
-        )
+        column = count_column(stored_key(self.key, name), 0)
+        return table.dense_output(Dense(column.dtype, ()), [column])
 
     def storer(self, name: str) -> Storer:
         return NOT_STORED
@@ -148,14 +146,3 @@ def stored_numbers(batch: Any, output: OutputType) -> Any:
     if shapes or not shape or shape[0] != -1 or values.shape[1:] != shape[1:]:
         return None
     return Ragged(as_listed(values, output.dtype), bounds)
-
-
-def _numbers_storer(output: OutputType) -> StoreFeature:
-    return lambda value, _: in_shape(as_listed(value, output.dtype), output.shape)
-
-
-def _numbers(site: Site, dtype: DTypeLike, rule: Rule, shape: Shape, default: Any) -> Column:
-    dtype = np.dtype(dtype)
-    content = Content.FLOATS if dtype.kind == "f" else Content.INTEGERS
-    ready = None if default is None else as_default(default, dtype, shape).tobytes()
-    return site.column(content, rule, abs(math.prod(shape)), dtype=dtype, default=ready)

@@ -52,11 +52,16 @@ class OutputType:
             return OutputType(self.dtype, (count or -1, *self.shape))
         return replace(self, lists=(count, *self.lists))
 
+    def unrepeated(self) -> OutputType:
+        """The type of one item of the outermost list, or else of the first axis."""
+        if self.lists:
+            return replace(self, lists=self.lists[1:])
+        return replace(self, shape=(self.shape or ())[1:])
+
     def blank(self) -> Any:
         """What pads a list of these: zeros, with no length wherever the length may vary."""
         if self.lists:
-            inner = replace(self, lists=self.lists[1:])
-            return [inner.blank() for _ in range(self.lists[0] or 0)]
+            return [self.unrepeated().blank() for _ in range(self.lists[0] or 0)]
         if self.item == "text":
             return ""
         return np.zeros([max(axis, 0) for axis in ((0,) if self.shape is None else self.shape)], self.dtype)
@@ -65,8 +70,7 @@ class OutputType:
         """Whether the value is what `blank` gives, for a type whose blank has no values at all."""
         if not self.lists:
             return np.size(value) == 0 and np.shape(value) == self.blank().shape[: np.ndim(value)]
-        inner = replace(self, lists=self.lists[1:])
-        return len(value) == (self.lists[0] or 0) and all(map(inner.is_blank, value))
+        return len(value) == (self.lists[0] or 0) and all(map(self.unrepeated().is_blank, value))
 
     def rows(self, output: Any) -> Iterable[Any]:
         """Each record's part of this output of a batch."""

@@ -105,10 +105,8 @@ class Ragged:
         clears = by_row and type(fill) is int and not fill
         padded = np.empty(shape, dtype) if clears else np.full(shape, fill, dtype)
         if padded.size and by_row:
-            starts, bounds = (
-                np.ascontiguousarray(self._starts()),
-                np.ascontiguousarray(self._bounds, np.int64),
-            )
+            starts = np.ascontiguousarray(self._starts())
+            bounds = np.ascontiguousarray(self._bounds, np.int64)
             _native.copy_to_rows(values, starts, bounds, padded.strides[:2][-1], padded, clears)
         elif padded.size:
             sources, sizes, targets = self._runs_to_pad(padded)
@@ -140,10 +138,8 @@ class Ragged:
 
     def _take(self, rows: Integers) -> Ragged:
         starts, lengths = self._starts()[rows], np.diff(self._bounds)[rows]
-        bounds, shapes = (
-            offsets_of(lengths),
-            self._shapes and list(map(self._shapes.__getitem__, rows.tolist())),
-        )
+        bounds = offsets_of(lengths)
+        shapes = self._shapes and list(map(self._shapes.__getitem__, rows.tolist()))
         if len(rows) and np.array_equal(starts - starts[0], bounds[:-1]):
             return self._like(self._values[starts[0] : starts[0] + bounds[-1]], bounds, shapes)
         return self._like(self._values_at(ranges_of(starts, lengths)), bounds, shapes)

@@ -17,7 +17,7 @@ from tfrecord.base.public import public
 from tfrecord.format.framing import MAX_PAYLOAD_SIZE
 from tfrecord.inflate.deflate import WINDOW_BITS
 from tfrecord.schema.arguments import as_dtype, as_shape, kind_of
-from tfrecord.schema.batches import ragged_of, shape_rows, shapes_of
+from tfrecord.schema.batches import shape_rows, shape_values, shapes_of
 from tfrecord.schema.feature import DEFAULT_PLACE, Compiled, Items, Site, StringSpec, stored_key
 from tfrecord.schema.numbers import VarLen
 from tfrecord.schema.output import OutputType
@@ -116,9 +116,7 @@ class Raw(StringSpec):
             values, sizes, _ = items.lists(decoded)
             if output.dtype == np.bool_:
                 _check_bools(items, decoded, values, np.full(sizes.sum(), size) if site.strings else sizes)
-            if output.is_dense:
-                return values.view(output.dtype).reshape(-1, *shape)
-            return ragged_of(values.view(output.dtype), sizes // output.dtype.itemsize, shape)
+            return shape_values(values.view(output.dtype), sizes // output.dtype.itemsize, shape)
 
         return Compiled(items, assemble)
 

@@ -1,17 +1,20 @@
-"""What a feature spec is. A new spec is one subclass; no other code needs to know of it."""
+"""What a feature spec is, and how specs compile together. No other code needs to know of a new one."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
 
 import numpy as np
 
+from tfrecord import _native
+from tfrecord.format.records import Code
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.storing import Storer
-from tfrecord.schema.table import Assemble, Table
+from tfrecord.schema.table import Assemble, Content, Decoded, Misfit, Table
 
 
 class Spec(ABC):
@@ -81,10 +84,60 @@ def output_types(features: Features) -> dict[str, OutputType]:
 
 def stored_keys(features: Features) -> set[str]:
     """The keys that these specs read."""
-    table = Table()
-    for name, spec in features.items():
-        spec.compile(table, name)
-    return {column.key for column in table.columns}
+    return {column.key for column in Plan(features).table.columns}
+
+
+class Plan:
+    """Features, compiled: the table to decode by, and how its columns become the outputs."""
+
+    def __init__(self, features: Features) -> None:
+        self.table = Table()
+        self._outputs = {name: spec.compile(self.table, name) for name, spec in features.items()}
+
+    def assemble(self, decoded: Decoded) -> dict[str, Any] | None:
+        """None if a row has failed."""
+        status = decoded.records.status
+        if _native.any_failed(status):
+            return None
+        try:
+            return {name: assemble(decoded) for name, assemble in self._outputs.items()}
+        except Misfit as misfit:
+            status[misfit.row], decoded.records.misfit = misfit.column << 8 | Code.WRONG_COUNT, str(misfit)
+            return None
+
+
+def allowing_either_half(features: Features) -> Features:
+    """A key that is read both from the context and as a feature list may be in either half of a record.
+
+    These specs go on allowing that when only some of them are decoded.
+    """
+    columns = [column for column in Plan(features).table.columns if column.content != Content.COUNT]
+    keys = frozenset({c.key for c in columns if c.sequence} & {c.key for c in columns if not c.sequence})
+    return {name: EitherHalf(spec, keys) for name, spec in features.items()} if keys else features
+
+
+@dataclass(frozen=True, repr=False)
+class EitherHalf(Spec):
+    spec: Spec
+    keys: frozenset[str]
+
+    @property
+    def output_type(self) -> OutputType:
+        return self.spec.output_type
+
+    @property
+    def runs_on_device(self) -> bool:
+        return self.spec.runs_on_device
+
+    def source(self, prefix: str = "") -> str:
+        return self.spec.source(prefix)
+
+    def optional_keys(self, name: str) -> tuple[str, ...]:
+        return self.spec.optional_keys(name)
+
+    def compile(self, table: Table, name: str) -> Assemble:
+        table.either_half = self.keys
+        return self.spec.compile(table, name)
 
 
 def _source(value: object, prefix: str) -> str:

@@ -12,10 +12,11 @@ from tfrecord.base.arguments import at_least
 from tfrecord.base.public import public
 from tfrecord.schema.arguments import as_default, as_plain
 from tfrecord.schema.feature import DEFAULT_PLACE, Compiled, Items, Site, StringSpec, stored_key
+from tfrecord.schema.numbers import NumberSpec
 from tfrecord.schema.output import BYTES, TEXT, OutputType
 from tfrecord.schema.ragged import Ragged, Strings
 from tfrecord.schema.storing import StoreFeature, as_string
-from tfrecord.schema.table import Assemble, Column, Content, Decoded, Dense, Table
+from tfrecord.schema.table import Column, Content, Decoded, Table
 
 
 @public
@@ -105,7 +106,7 @@ class Text(StringSpec):
 
 @public
 @dataclass(frozen=True, repr=False)
-class Hash(StringSpec):
+class Hash(NumberSpec, StringSpec):
     """Exactly one string, as its plain CRC32C modulo `buckets`. `default` is the bucket of an absent key."""
 
     buckets: int
@@ -114,7 +115,6 @@ class Hash(StringSpec):
     key: str | None = None
 
     output_type = OutputType(np.dtype(np.int64))
-    runs_on_device = True
 
     def __post_init__(self) -> None:
         self._set(buckets=at_least(1, "buckets", self.buckets), default=as_plain(self.default))
@@ -124,14 +124,6 @@ class Hash(StringSpec):
         dtype, buckets = self.output_type.dtype, min(self.buckets, 1 << 32)  # a CRC is less than that
         default = None if self.default is None else as_default(self.default, dtype, ()).tobytes()
         return site.string_column(Content.HASHES, default, dtype=dtype, parameter=buckets)
-
-    def compile(self, table: Table, name: str) -> Assemble:
-        column = self.column(Site(stored_key(self.key, name)))
-        return table.dense_output(Dense(column.dtype, ()), [column])
-
-    def compile_at(self, table: Table, site: Site) -> Compiled:
-        items = Items(table, site, self.column(site))
-        return Compiled(items, lambda decoded: items.lists(decoded).values.view(np.int64))
 
     def feature_storer(self) -> StoreFeature:
         raise ValueError("a Hash cannot be stored, since a bucket does not give its string back; use Text")

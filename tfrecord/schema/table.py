@@ -94,11 +94,12 @@ class Lists(NamedTuple):
     steps: Integers  # of each record, in a sequence column
 
 
-class Decoded(NamedTuple):
+@dataclass(slots=True)
+class Decoded:
     records: Records
     dense: list[Array]
     ragged: list[Lists]
-    shared: dict[object, Any] | None = None  # work that several outputs of this batch need
+    shared: dict[object, dict[str, Any]] = field(default_factory=dict)  # see `Table.joint_output`
     max_claimed: int | None = None  # the bytes that the strings of one output may inflate to
 
 
@@ -138,6 +139,17 @@ class Table:
             self._add(column, number, output.row_size, position * output.row_size // len(columns))
         self.dense.append(output)
         return lambda decoded: decoded.dense[number]
+
+    def joint_output(self, name: str, group: object, make: Callable[[Decoded], dict[str, Any]]) -> Assemble:
+        """One of a group of outputs that are made together from whole records. The first makes them all."""
+        self.views_payload = True
+
+        def assemble(decoded: Decoded) -> Any:
+            if group not in decoded.shared:
+                decoded.shared[group] = make(decoded)
+            return decoded.shared[group][name]
+
+        return assemble
 
     def add_ragged(self, column: Column) -> int:
         """Returns the output's place in `Decoded.ragged`."""

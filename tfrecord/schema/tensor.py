@@ -53,11 +53,8 @@ class Tensor(StringSpec):
         return OutputType(np.dtype(self.dtype), self.shape, stays_array=self.shape == ())
 
     def compile_at(self, table: Table, site: Site) -> Compiled:
-        items, dtype, shape = (
-            Items(table, site, site.string_column(Content.STRINGS)),
-            np.dtype(self.dtype),
-            self.shape,
-        )
+        items = Items(table, site, site.string_column(Content.STRINGS))
+        dtype, shape = np.dtype(self.dtype), self.shape
         number = _NUMBERS[dtype.name]
 
         def assemble(decoded: Decoded) -> Any:

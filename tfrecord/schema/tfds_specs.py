@@ -199,10 +199,7 @@ class Nested(Spec):
     def _type_at(self, depth: int) -> OutputType:
         if depth < len(self.lengths):
             return self._type_at(depth + 1).repeated(self._count_at(depth))
-        listed = self.flat.output_type
-        if listed.lists:
-            return replace(listed, lists=listed.lists[1:])
-        return replace(listed, shape=(listed.shape or ())[1:])
+        return self.flat.output_type.unrepeated()
 
     def _stored_lengths(
         self, stored: Compiled, decoded: Decoded, depth: int, counts: Integers

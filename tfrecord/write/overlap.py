@@ -16,8 +16,7 @@ import numpy as np
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.format.encoding import encode
 from tfrecord.format.records import Records
-from tfrecord.schema.halves import allowing_either_half
-from tfrecord.schema.spec import Features
+from tfrecord.schema.spec import Features, allowing_either_half
 from tfrecord.schema.storing import Stored, Storer
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS, Content, Table
 

@@ -20,10 +20,9 @@ from tfrecord.decode.gpu.layout import DeviceTable
 from tfrecord.decode.gpu.leases import PinnedLease
 from tfrecord.decode.gpu.memory import MIN_PINNED_SIZE, Resources, Work
 from tfrecord.decode.gpu.ragged import on_device
-from tfrecord.decode.plan import Plan
 from tfrecord.format.records import Records
 from tfrecord.schema.ragged import Ragged
-from tfrecord.schema.spec import Features
+from tfrecord.schema.spec import Features, Plan
 from tfrecord.schema.table import Decoded
 
 NamedOutputs = dict[str, Any]

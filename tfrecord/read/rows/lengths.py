@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from tfrecord import _native
 from tfrecord.base.arrays import Integers, first_true
 from tfrecord.decode.cpu import CpuDecoder
-from tfrecord.decode.plan import Plan
 from tfrecord.read.bulk import parts_of
 from tfrecord.read.file_sets import FileSet
 from tfrecord.read.reader import Reader
@@ -36,7 +35,7 @@ from tfrecord.read.views import View
 from tfrecord.schema import nested
 from tfrecord.schema.numbers import VarLen
 from tfrecord.schema.raw import Raw
-from tfrecord.schema.spec import Spec
+from tfrecord.schema.spec import Plan, Spec
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
 from tfrecord.schema.tfds_specs import Nested, ShapedList, Unsigned
 

@@ -42,7 +42,7 @@ class Cutting(NamedTuple):
 def check_packing(features: Features, length: SupportsIndex, whole: bool, fill: Any) -> Recipe:
     length, packed = at_least(1, "length", length), select_stored(features)
     for name, spec in packed.items():
-        if not (_is_open(spec.output_type) and _type_of_step(spec.output_type).is_dense):
+        if not (_is_open(spec.output_type) and spec.output_type.unrepeated().is_dense):
             raise TypeError(
                 f"pack needs outputs that are lists of numbers, such as VarLen('int32'), but {name!r} is "
                 f"{spec!r}; leave it out of the features"
@@ -110,12 +110,6 @@ def _is_open(output: OutputType) -> bool:
     return output.item == "numbers" and (output.shape or ())[:1] == (-1,)
 
 
-def _type_of_step(output: OutputType) -> OutputType:
-    if output.lists:
-        return replace(output, lists=output.lists[1:])
-    return replace(output, shape=(output.shape or ())[1:])
-
-
 def _close_first_axis(output: OutputType, size: int) -> OutputType:
     if output.lists:
         return replace(output, lists=(size, *output.lists[1:]))
@@ -142,7 +136,7 @@ class Joiner:
         self._blanks = {  # a step of padding, for each output whose steps have one shape
             name: np.full(step.shape or (), self._recipe.fills.get(name, 0), step.dtype)
             for name, output in self._types.items()
-            if (step := _type_of_step(output)).is_dense
+            if (step := output.unrepeated()).is_dense
         }
         self._plain_columns = {  # of lists of numbers that need no conversion but to a narrower integer
             name: spec.column(Site(stored_key(spec.key, name)))
@@ -151,11 +145,12 @@ class Joiner:
         }
         self._is_plain = self._recipe.packs and len(self._plain_columns) == len(specs)
 
-    def join(self, records: Records, max_claimed: int | None) -> dict[str, Any]:
+    def join(self, decoded: Decoded) -> dict[str, Any]:
+        records = decoded.records
         bundles = _native.Bundles(records.buffer, records.starts, records.sizes)
         rows, width = len(records), self._recipe.width
         if not (self._is_plain and (batch := self._decode_plain(bundles, rows))):
-            batch, pieces = self._decode(bundles, records, max_claimed)
+            batch, pieces = self._decode(bundles, records, decoded.max_claimed)
         if self._recipe.packs:
             segments, positions = self._allocate(np.dtype(np.int32), 2, rows, width)
             bundles.number(segments, positions, width)
@@ -211,7 +206,7 @@ class Joiner:
 
     def _cut_each(self, output: Any, skips: Integers, counts: Integers, size: int, whole: OutputType) -> Any:
         """For windows whose steps differ in size, such as encoded frames."""
-        step = _type_of_step(whole)
+        step = whole.unrepeated()
         windows = [steps[skip:][:count] for steps, skip, count in zip(output, skips, counts, strict=True)]
         if whole.lists:
             items = [each for window in windows for each in window]
@@ -243,14 +238,5 @@ class FromPieces(Spec):
         return f"<windows of {self.type.dtype} in the shape {(*self.type.lists, *(self.type.shape or ()))}>"
 
     def compile(self, table: Table, name: str) -> Assemble:
-        table.views_payload = True
-        get_joiner, key = cache(partial(Joiner, self.cutting)), id(self.cutting)
-
-        def assemble(decoded: Decoded) -> Any:
-            """The first output's joiner makes them all. Its idle buffers go with the decoder."""
-            shared = {} if decoded.shared is None else decoded.shared
-            if key not in shared:
-                shared[key] = get_joiner().join(decoded.records, decoded.max_claimed)
-            return shared[key][name]
-
-        return assemble
+        get_joiner = cache(partial(Joiner, self.cutting))  # its idle buffers go with the decoder
+        return table.joint_output(name, id(self.cutting), lambda decoded: get_joiner().join(decoded))
