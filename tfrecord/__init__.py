@@ -28,22 +28,22 @@ if TYPE_CHECKING:
     from tfrecord.loader import Loader as Loader
     from tfrecord.overview import Inspection as Inspection
     from tfrecord.overview import inspect as inspect
-    from tfrecord.schema.lookup import Lookup as Lookup
     from tfrecord.schema.nested import BytesList as BytesList
     from tfrecord.schema.nested import List as List
     from tfrecord.schema.nested import Sequence as Sequence
+    from tfrecord.schema.nested import Stack as Stack
     from tfrecord.schema.numbers import Fixed as Fixed
     from tfrecord.schema.numbers import Length as Length
     from tfrecord.schema.numbers import VarLen as VarLen
     from tfrecord.schema.ragged import Ragged as Ragged
-    from tfrecord.schema.raw import Raw as Raw
     from tfrecord.schema.rows import Mask as Mask
     from tfrecord.schema.rows import Payload as Payload
     from tfrecord.schema.rows import RecordId as RecordId
-    from tfrecord.schema.stack import Stack as Stack
     from tfrecord.schema.strings import Bytes as Bytes
     from tfrecord.schema.strings import Hash as Hash
+    from tfrecord.schema.strings import Lookup as Lookup
     from tfrecord.schema.strings import Text as Text
+    from tfrecord.schema.tensor import Raw as Raw
     from tfrecord.schema.tensor import Tensor as Tensor
     from tfrecord.survey import Report as Report
     from tfrecord.validation import validate as validate
@@ -62,15 +62,12 @@ _HOMES = {
         "inference": "infer_features",
         "loader": "Loader",
         "overview": "Inspection inspect",
-        "schema.lookup": "Lookup",
-        "schema.nested": "BytesList List Sequence",
+        "schema.nested": "BytesList List Sequence Stack",
         "schema.numbers": "Fixed Length VarLen",
         "schema.ragged": "Ragged",
-        "schema.raw": "Raw",
         "schema.rows": "Mask Payload RecordId",
-        "schema.stack": "Stack",
-        "schema.strings": "Bytes Hash Text",
-        "schema.tensor": "Tensor",
+        "schema.strings": "Bytes Hash Lookup Text",
+        "schema.tensor": "Raw Tensor",
         "survey": "Report",
         "validation": "validate",
         "writer": "Writer",

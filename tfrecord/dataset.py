@@ -24,8 +24,7 @@ from tfrecord.order.blend import as_shares
 from tfrecord.order.picks import ListedPicks, Picks, RangePicks
 from tfrecord.read import splits
 from tfrecord.read.bulk import read_batch, read_column, read_in_parts
-from tfrecord.read.file_sets import FileSet
-from tfrecord.read.old_pickles import from_first_release
+from tfrecord.read.file_sets import FileSet, from_first_release
 from tfrecord.read.omissions import Omissions, Region
 from tfrecord.read.reader import Reader, is_omission
 from tfrecord.read.table import RecordTable

@@ -17,15 +17,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfrecord.schema.lookup import Lookup
-from tfrecord.schema.nested import BytesList, List, Sequence
+from tfrecord.schema.nested import BytesList, List, Sequence, Stack
 from tfrecord.schema.numbers import Fixed, Length, VarLen
-from tfrecord.schema.raw import Raw
 from tfrecord.schema.rows import Mask, Payload, RecordId
 from tfrecord.schema.spec import Features, Spec, stored_keys
-from tfrecord.schema.stack import Stack
-from tfrecord.schema.strings import Bytes, Hash, Text
-from tfrecord.schema.tensor import Tensor
+from tfrecord.schema.strings import Bytes, Hash, Lookup, Text
+from tfrecord.schema.tensor import Raw, Tensor
 from tfrecord.schema.tfds_specs import Nested, OptionalRaw, ShapedList, Unsigned
 
 SPEC_KEY = b"tfrecord.spec"

@@ -16,7 +16,7 @@ ALIASES: dict[str, tuple[str, dict[str, str]]] = {
     "tfrecord.features": ("tfrecord", {}),
     "tfrecord.ragged": ("tfrecord", {}),
     "tfrecord.index.public": ("tfrecord", {}),
-    "tfrecord.omissions": ("tfrecord.read.old_pickles", {"Omissions": "FirstOmissions"}),
+    "tfrecord.omissions": ("tfrecord.read.file_sets", {"Omissions": "FirstOmissions"}),
     "tfrecord.storage.seek": ("tfrecord.inflate.seek", {}),
     "tfrecord.schema.tfds": ("tfrecord.schema.tfds_specs", {}),
     "tfrecord.schema.tfds.specs": ("tfrecord.schema.tfds_specs", {}),

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from tfrecord.schema.raw import MAX_RANK
+from tfrecord.schema.tensor import MAX_RANK
 
 ShapeKeys = str | tuple[str, ...]  # as a `Raw` takes them: the key of the whole shape, or one for each axis
 

@@ -14,11 +14,10 @@ from tfrecord.inspection.payloads import has_numpy_dtype
 from tfrecord.schema.feature import FeatureSpec, StringSpec
 from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, VarLen
-from tfrecord.schema.raw import Raw
 from tfrecord.schema.rows import Payload
 from tfrecord.schema.spec import Features, Spec, stored_keys
 from tfrecord.schema.strings import Bytes, Text
-from tfrecord.schema.tensor import Tensor
+from tfrecord.schema.tensor import Raw, Tensor
 
 if TYPE_CHECKING:
     from tfrecord.inspection.sample import Half, Sample

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import base64
 import errno
+import io
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import resources
+from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
 
 from tfrecord.base.messages import describe_error, printable
+from tfrecord.inspection.payloads import image_format
 from tfrecord.inspection.pictures import MAX_LABELS, Picture
 from tfrecord.inspection.statistics import Distribution
 from tfrecord.overview.findings import Findings, Key, amount, number_text, shorten
-from tfrecord.overview.thumbnails import thumbnail
 from tfrecord.storage import Storage, is_url
 
 DOCTYPE = "<!doctype html>"
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 BINS, MAX_BARS, MAX_CAPTIONS, MAX_FAULTS = 32, 10, 2, 10
+SIDE = 192  # of a thumbnail, in pixels
+MAX_UNSHRUNK = 256 << 10  # bytes of an image that goes into the page as it is, where Pillow is missing
 
+_BROWSERS_SHOW = ("JPEG", "PNG", "GIF", "WebP", "BMP")
 _LABEL = re.compile(r"label|class|categor|caption|target", re.IGNORECASE)
 
 
@@ -110,7 +117,7 @@ def _choose_labels(keys: list[Key]) -> list[Key]:
 def _draw_figure(picture: Picture, labels: list[Key], findings: Findings) -> Element:
     images = []
     for key, encoded in picture.images.items():
-        url, about = thumbnail(encoded)
+        url, about = _make_thumbnail(encoded)
         title = f"{key}: {about}"
         images.append(tag("img", src=url, alt=title, title=title) if url else tag("p", about, title=title))
     captions = []
@@ -193,3 +200,42 @@ def _draw_histogram(numbers: Distribution, unit: str) -> Iterable[Element]:
         tag("div", *bars, class_="histogram"),
         tag("div", *(tag("span", each) for each in axis), class_="axis"),
     ]
+
+
+def _make_thumbnail(encoded: bytes) -> tuple[str | None, str]:
+    """A URL that holds a small copy, and the original's format and size; or None, and why."""
+    name = str(image_format(encoded))
+    try:
+        from PIL import Image
+    except ImportError:
+        if name in _BROWSERS_SHOW and len(encoded) <= MAX_UNSHRUNK:
+            return _url(name, encoded), name
+        return None, f"this {name} needs the images extra"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            image = Image.open(io.BytesIO(encoded), formats=[name.upper()])
+            about = f"{name}, {image.width} x {image.height}"
+            image.draft(None, (SIDE, SIDE))
+            small = _make_displayable(image)
+            small.thumbnail((SIDE, SIDE))
+    except (Image.DecompressionBombWarning, Image.DecompressionBombError):
+        return None, f"this {name} is too large to show"
+    except Exception:  # Pillow's decoders raise many types
+        return None, f"this {name} cannot be decoded"
+    file, is_photo = io.BytesIO(), name == "JPEG" and max(small.size) > SIDE // 2
+    small.save(file, "JPEG" if is_photo else "PNG", quality=85, icc_profile=None)
+    return _url("JPEG" if is_photo else "PNG", file.getvalue()), about
+
+
+def _make_displayable(image: Any) -> Any:
+    if image.mode.startswith(("I", "F")):  # more than 8 bits, so the greatest value becomes white
+        image = image.convert("F")
+        scale = 255 / (image.getextrema()[1] or 1)
+        image = image.point(lambda value: value * scale)
+    return image.convert("RGBA" if image.mode in ("RGBA", "LA") or "transparency" in image.info else "RGB")
+
+
+def _url(name: str, data: bytes) -> str:
+    return f"data:image/{name.lower()};base64,{base64.b64encode(data).decode()}"

@@ -203,3 +203,24 @@ class FileSets:
             if omissions := self.sets[number].omissions:
                 found[rows] = omissions.among(own)
         return found
+
+
+class FirstOmissions:
+    """Takes the attributes of the first release's `tfrecord.omissions.Omissions`."""
+
+
+def from_first_release(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A `Dataset`'s state in version 1, from the private attributes that the first release pickled."""
+    old = dict(state)
+    omissions = vars(old.pop("_omissions"))
+    reader = {name: old.pop(f"_{name}") for name in ("paths", "index", "features", "length", "digest")}
+    reader["storage"] = old.pop("_storage").settings()
+    reader["omissions"] = {
+        "skip": omissions["_skip"],
+        "max_damaged": omissions["_most_damaged"],
+        "excluded": omissions["_excluded"],
+        "regions": list(omissions["_regions"].values()),
+    }
+    for name in ("_opened", "_decoder", "_own_fetcher", "_process"):
+        del old[name]
+    return {"version": 1, "reader": reader, "attributes": old}

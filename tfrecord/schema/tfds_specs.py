@@ -17,10 +17,10 @@ from tfrecord.schema.nested import List
 from tfrecord.schema.numbers import Fixed, VarLen
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Ragged
-from tfrecord.schema.raw import Raw
 from tfrecord.schema.spec import Spec
 from tfrecord.schema.storing import Stored, StoreFeature, Storer, as_items, as_numbers, in_shape
 from tfrecord.schema.table import Assemble, Decoded, Table
+from tfrecord.schema.tensor import Raw
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from tfrecord.base.arrays import Shape
-from tfrecord.schema.lookup import Lookup
-from tfrecord.schema.nested import List, Sequence
+from tfrecord.schema.nested import List, Sequence, Stack
 from tfrecord.schema.numbers import Fixed, VarLen
-from tfrecord.schema.raw import Raw
 from tfrecord.schema.spec import Spec
-from tfrecord.schema.stack import Stack
+from tfrecord.schema.strings import Lookup
 from tfrecord.schema.table import DTYPES
-from tfrecord.schema.tensor import Tensor
+from tfrecord.schema.tensor import Raw, Tensor
 from tfrecord.schema.tfds_specs import Nested, OptionalRaw, ShapedList
 from tfrecord.tfds.connectors import BINARY, PACKAGE, unwrap
 

@@ -16,10 +16,10 @@ from tfrecord.inspection.suggestions import Style, suggest
 from tfrecord.schema.feature import FeatureSpec, StringSpec
 from tfrecord.schema.nested import List
 from tfrecord.schema.numbers import Fixed, VarLen
-from tfrecord.schema.raw import MAX_RANK, Raw
 from tfrecord.schema.spec import Spec
 from tfrecord.schema.strings import Bytes, Text
 from tfrecord.schema.table import DTYPES
+from tfrecord.schema.tensor import MAX_RANK, Raw
 from tfrecord.schema.tfds_specs import Nested, OptionalRaw, ShapedList, Unsigned
 from tfrecord.tfds.connectors import ENCODED, Leaf
 

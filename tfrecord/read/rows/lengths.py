@@ -34,9 +34,9 @@ from tfrecord.read.rows.measures import (
 from tfrecord.read.views import View
 from tfrecord.schema import nested
 from tfrecord.schema.numbers import VarLen
-from tfrecord.schema.raw import Raw
 from tfrecord.schema.spec import Plan, Spec
 from tfrecord.schema.table import CONTEXT, FEATURE_LISTS
+from tfrecord.schema.tensor import Raw
 from tfrecord.schema.tfds_specs import Nested, ShapedList, Unsigned
 
 UNKNOWN = -1  # a length that only decoding the record can tell

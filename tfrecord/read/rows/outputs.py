@@ -24,10 +24,10 @@ from tfrecord.schema.feature import Site, stored_key
 from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, VarLen
 from tfrecord.schema.output import OutputType
-from tfrecord.schema.raw import Raw
 from tfrecord.schema.rows import Mask, RecordId
 from tfrecord.schema.spec import Features, Spec
 from tfrecord.schema.table import DTYPES, Assemble, Decoded, Misfit, Pad, Table
+from tfrecord.schema.tensor import Raw
 
 MAX_STRIDE = 1 << 31  # no record has so many steps
 IDLE_BUFFERS = 8  # for each output
