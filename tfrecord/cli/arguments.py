@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tfrecord import __version__
 from tfrecord.base.messages import printable
@@ -41,6 +41,15 @@ def _make_epilog(*examples: str) -> str:
     return "".join(["examples:\n", *(f"  tfrecord {example}\n" for example in examples), "\n", STATUS])
 
 
+def _option(group: Any, usage: str, summary: str, parse: Callable[[str], object] = str, **more: Any) -> None:
+    """`usage` is as the help shows it: a flag, and the name of its value or its choices, if it takes one."""
+    flag, _, value = usage.partition(" ")
+    form: dict[str, Any] = {"metavar": value, "type": parse} if value else {"action": "store_true"}
+    if value.startswith("{"):
+        form = {"choices": tuple(value.strip("{}").split(","))}
+    group.add_argument(flag, help=summary, **form, **more)
+
+
 def parser() -> ArgumentParser:
     root = Parser(
         prog="tfrecord",
@@ -71,13 +80,11 @@ def parser() -> ArgumentParser:
 
     def over_files(name: str, summary: str, *examples: str, cluster: bool = False) -> ArgumentParser:
         sub = with_paths(name, summary, *examples)
-        sub.add_argument("--files-from", metavar="FILE", help="more paths, one a line (- is standard input)")
-        sub.add_argument(
-            "-j", type=_number(1), dest="threads", metavar="N", help="threads (default: the cores)"
-        )
-        sub.add_argument("--json", action="store_true", help="print a line of JSON for each file")
+        _option(sub, "--files-from FILE", "more paths, one a line (- is standard input)")
+        _option(sub, "-j N", "threads (default: the cores)", _number(1), dest="threads")
+        _option(sub, "--json", "print a line of JSON for each file")
         if cluster:
-            sub.add_argument("--scheduler", metavar="ADDRESS", help="spread the files over this Dask cluster")
+            _option(sub, "--scheduler ADDRESS", "spread the files over this Dask cluster")
         return sub
 
     index = over_files(
@@ -89,24 +96,13 @@ def parser() -> ArgumentParser:
         cluster=True,
     )
     where = index.add_mutually_exclusive_group()
-    where.add_argument("-o", dest="output", type=as_path, metavar="FILE", help="one index for all the files")
-    where.add_argument(
-        "--index-dir", type=as_path, metavar="DIR", help="write the indexes here, not beside the data"
-    )
-    index.add_argument(
-        "--format",
-        choices=("binary", "dali"),
-        default="binary",
-        help="DATA.tfidx (default), or DATA.idx text",
-    )
-    index.add_argument("--verify", action="store_true", help="check the data CRCs too")
-    index.add_argument("--skip-damaged", action="store_true", help="index around damage; implies --verify")
-    index.add_argument("--force", action="store_true", help="rebuild an index that is current")
-    index.add_argument(
-        "--lengths",
-        action="store_true",
-        help="also store the lengths that pack and windows need, beside the index",
-    )
+    _option(where, "-o FILE", "one index for all the files", as_path, dest="output")
+    _option(where, "--index-dir DIR", "write the indexes here, not beside the data", as_path)
+    _option(index, "--format {binary,dali}", "DATA.tfidx (default), or DATA.idx text", default="binary")
+    _option(index, "--verify", "check the data CRCs too")
+    _option(index, "--skip-damaged", "index around damage; implies --verify")
+    _option(index, "--force", "rebuild an index that is current")
+    _option(index, "--lengths", "also store the lengths that pack and windows need, beside the index")
 
     validate = over_files(
         "validate",
@@ -117,14 +113,10 @@ def parser() -> ArgumentParser:
         "validate - < train.tfrecord.gz",
         cluster=True,
     )
-    validate.add_argument(
-        "--index", type=as_path, metavar="FILE", help="check this index, or folder of them, as well"
-    )
-    validate.add_argument("--examples", action="store_true", help="check that the payloads are Examples")
-    validate.add_argument(
-        "--images", action="append", metavar="KEY", help="decode this key's images; may be given again"
-    )
-    validate.add_argument("--expect-records", type=_number(0), metavar="N", help="the total there should be")
+    _option(validate, "--index FILE", "check this index, or folder of them, as well", as_path)
+    _option(validate, "--examples", "check that the payloads are Examples")
+    _option(validate, "--images KEY", "decode this key's images; may be given again", action="append")
+    _option(validate, "--expect-records N", "the total there should be", _number(0))
 
     repair = command(
         "repair", "copy the intact records to a new plain file", "repair bad.tfrecord good.tfrecord"
@@ -139,25 +131,16 @@ def parser() -> ArgumentParser:
         "copy data/ -o clean/train --shard-bytes 256MiB --shuffle --scheduler tcp://head:8786",
         "copy train.tfrecord -o clean.tfrecord --exclude bad.txt",
     )
-    copy.add_argument("-o", dest="output", type=as_path, metavar="DST", required=True, help="must not exist")
+    _option(copy, "-o DST", "must not exist", as_path, dest="output", required=True)
     cut = copy.add_mutually_exclusive_group()
-    cut.add_argument("--shards", type=_number(1), metavar="N", help="write DST-00000-of-0000N and so on")
-    cut.add_argument(
-        "--shard-bytes",
-        type=_parse_size,
-        metavar="SIZE",
-        help="shards of at most this, uncompressed, such as 256MiB",
-    )
-    copy.add_argument("--shuffle", action="store_true", help="in a uniformly random order")
-    copy.add_argument("--seed", type=_number(0), metavar="N", help="of the shuffle (default: 0)")
-    copy.add_argument(
-        "--compression",
-        choices=("gzip", "zlib"),
-        help="of the copy (default: gzip for a .gz name)",
-    )
-    copy.add_argument("--exclude", metavar="FILE", help="ids to leave out, one a line (- is standard input)")
-    copy.add_argument("--skip-damaged", action="store_true", help="copy the intact records of damaged files")
-    copy.add_argument("--scheduler", metavar="ADDRESS", help="do the work on this Dask cluster")
+    _option(cut, "--shards N", "write DST-00000-of-0000N and so on", _number(1))
+    _option(cut, "--shard-bytes SIZE", "shards of at most this, uncompressed, such as 256MiB", _parse_size)
+    _option(copy, "--shuffle", "in a uniformly random order")
+    _option(copy, "--seed N", "of the shuffle (default: 0)", _number(0))
+    _option(copy, "--compression {gzip,zlib}", "of the copy (default: gzip for a .gz name)")
+    _option(copy, "--exclude FILE", "ids to leave out, one a line (- is standard input)")
+    _option(copy, "--skip-damaged", "copy the intact records of damaged files")
+    _option(copy, "--scheduler ADDRESS", "do the work on this Dask cluster")
 
     over_files("count", "count the records, checking length CRCs only", "count train@1024")
     inspect = over_files(
@@ -166,9 +149,7 @@ def parser() -> ArgumentParser:
         "inspect data/",
         "inspect data/ --html data.html",
     )
-    inspect.add_argument(
-        "--html", type=as_path, metavar="FILE", help="also write a page with histograms and sample images"
-    )
+    _option(inspect, "--html FILE", "also write a page with histograms and sample images", as_path)
 
     show = command(
         "show",
@@ -179,13 +160,9 @@ def parser() -> ArgumentParser:
     )
     show.add_argument("path", type=as_path, metavar="PATH", help="a file, a URL, a glob, a folder or name@N")
     which = show.add_mutually_exclusive_group()
-    which.add_argument(
-        "--record", type=int, metavar="N", help="its number, from 0 (the default); -1 is the last"
-    )
-    which.add_argument(
-        "--offset", type=_number(0), metavar="N", help="any byte of it, as in an error message"
-    )
-    show.add_argument("--full", action="store_true", help="do not shorten long values")
+    _option(which, "--record N", "its number, from 0 (the default); -1 is the last", int)
+    _option(which, "--offset N", "any byte of it, as in an error message", _number(0))
+    _option(show, "--full", "do not shorten long values")
 
     cat = with_paths(
         "cat",
@@ -193,8 +170,6 @@ def parser() -> ArgumentParser:
         "cat data/ -n 5 --keys label",
         "cat - < train.tfrecord.gz",
     )
-    cat.add_argument("-n", type=_number(0), dest="limit", metavar="N", help="stop after so many records")
-    cat.add_argument(
-        "--keys", type=lambda text: text.split(","), action="extend", metavar="A,B", help="only these keys"
-    )
+    _option(cat, "-n N", "stop after so many records", _number(0), dest="limit")
+    _option(cat, "--keys A,B", "only these keys", lambda text: text.split(","), action="extend")
     return root

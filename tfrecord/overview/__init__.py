@@ -48,7 +48,6 @@ class Inspection:
         self._detail = Detail.PICTURES if pictures else Detail.STATISTICS
         folder = tfds_folder_of(survey.manifest.files, self._storage)
         self._findings = Findings(Sample(self._detail), folder, self._storage)
-        self._outcomes: list[Outcome] = []
 
     def __tfrecord__(self) -> Iterator[Outcome]:
         """Does the work. The product of each outcome is a function that gives the file's JSON."""
@@ -56,8 +55,7 @@ class Inspection:
         for outcome in self._survey.run(job):
             sample, amounts = outcome.product or (Sample(self._detail), Counter())
             self._findings.add(outcome, sample, amounts)
-            self._outcomes.append(replace(outcome, product=None))
-            split = self._findings.split_of(outcome.report.path)
+            split, _ = self._findings.start_of(outcome.report.path)
             yield replace(outcome, product=partial(printing.as_json, sample, amounts, split))
 
     @property
@@ -68,7 +66,7 @@ class Inspection:
     @property
     def report(self) -> Report:
         """The number of records, and the damage that was met. Only `validate` reads every record."""
-        return join_reports(self._survey.paths, self._outcomes)
+        return join_reports(self._survey.paths, self._findings.outcomes)
 
     def as_dict(self) -> dict[str, Any]:
         """What `tfrecord inspect --json` adds for each file, but for all the files together."""

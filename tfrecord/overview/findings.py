@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +25,6 @@ _PAYLOADS = {"example": "Examples", "sequence_example": "SequenceExamples", "oth
 _DTYPES_OF_SIZE = {2: "float16, int16 or uint16", 4: "float32 or int32", 8: "float64 or int64"}
 
 
-class Common(NamedTuple):
-    value: str
-    times: str  # how often it occurs, for people
-    share: float  # of the commonest value's count
-
-
 @dataclass(frozen=True)
 class Key:
     name: str
@@ -45,15 +38,8 @@ class Key:
     def kind(self) -> str:
         return " or ".join(sorted(self.seen.kinds)) or "no kind"
 
-    @property
-    def range(self) -> str:
-        return " to ".join(dict.fromkeys(map(number_text, self.seen.numbers.summary().bounds)))
-
-    @property
-    def nans(self) -> int:
-        return self.seen.numbers.summary().nans
-
-    def commonest(self, limit: int) -> list[Common]:
+    def commonest(self, limit: int) -> list[tuple[str, str, float]]:
+        """Each value, how often it occurs, and that as a share of the first one's count."""
         numbers, words = self.seen.numbers.summary(), self.seen.words
         if self.seen.strings.are_words:
             is_text = self.seen.strings.are_text
@@ -64,7 +50,7 @@ class Key:
         else:
             found = [(self.name_of(value), count) for value, count in numbers.commonest(limit)]
             mark = "~" if numbers.error else ""
-        return [Common(value, f"{mark}{count:,}", count / found[0][1]) for value, count in found]
+        return [(value, f"{mark}{count:,}", count / found[0][1]) for value, count in found]
 
     def name_of(self, number: float) -> str:
         is_class = isinstance(number, int) and 0 <= number < len(self.class_names)
@@ -77,26 +63,25 @@ class Findings:
     sample: Sample
     folder: TfdsFolder | None
     storage: Storage
-    files: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)  # of each file, without its product
     amounts: Counter[str] = field(default_factory=Counter)
     codecs: set[str] = field(default_factory=set)  # of the files that could be read
     first_ids: dict[str, int] = field(default_factory=dict)
-    faulty: list[Outcome] = field(default_factory=list)
 
     def add(self, outcome: Outcome, sample: Sample, amounts: Counter[str]) -> None:
         self.first_ids.setdefault(outcome.report.path, self.sample.population)
         self.sample.merge(sample)
-        self.files += 1
+        self.outcomes.append(replace(outcome, product=None))
         self.amounts += amounts + Counter(records=outcome.report.records)
         self.codecs |= set() if outcome.product is None else {outcome.report.compression}
-        self.faulty += [] if outcome.ok else [outcome]
 
-    def split_of(self, path: str) -> str | None:
-        return self._start_of(path)[0]
+    def start_of(self, path: str) -> tuple[str | None, int | None]:
+        """A file's TFDS split, and the id of its first record there."""
+        return self.folder.starts.get(path, (None, None)) if self.folder else (None, None)
 
     def id_of(self, origin: Origin) -> str:
         """As a `Dataset` on the same paths counts, or as `tfds.load` of the record's split does."""
-        split, first = self._start_of(origin.path)
+        split, first = self.start_of(origin.path)
         if first is not None:
             return f"{split}[{first + origin.record}]"
         return f"id {self.first_ids[origin.path] + origin.record}"
@@ -105,7 +90,7 @@ class Findings:
         amounts, sample = self.amounts, self.sample
         inflated = "" if self.codecs == {"none"} else f" ({amounts['data']:,} inflated)"
         yield (
-            f"{plural(self.files, 'file')}, {plural(amounts['records'], 'record')}, "
+            f"{plural(len(self.outcomes), 'file')}, {plural(amounts['records'], 'record')}, "
             f"{plural(amounts['stored'], 'byte')}{inflated}, compression: {', '.join(sorted(self.codecs))}"
         )
         if self.folder:
@@ -152,9 +137,6 @@ class Findings:
         """By stored key."""
         named = read_class_names(self.folder.leaves, self.folder.path, self.storage) if self.folder else {}
         return named | {f"{name}/ragged_flat_values": names for name, names in named.items()}
-
-    def _start_of(self, path: str) -> tuple[str | None, int | None]:
-        return self.folder.starts.get(path, (None, None)) if self.folder else (None, None)
 
     def _key(self, half: Half, name: str) -> Key:
         seen = half.keys[name]
@@ -204,6 +186,10 @@ def plain_number(number: float) -> float | str:
 
 def number_text(number: float) -> str:
     return str(number) if isinstance(number, int) else f"{number:.6g}"
+
+
+def span_text(bounds: Iterable[float]) -> str:
+    return " to ".join(dict.fromkeys(map(number_text, bounds)))
 
 
 def amount(extent: Extent, noun: str) -> str:

@@ -8,9 +8,10 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import resources
+from itertools import pairwise
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
@@ -20,7 +21,7 @@ from tfrecord.base.messages import describe_error, printable
 from tfrecord.inspection.payloads import image_format
 from tfrecord.inspection.pictures import MAX_LABELS, Picture
 from tfrecord.inspection.statistics import Distribution
-from tfrecord.overview.findings import Findings, Key, amount, number_text, shorten
+from tfrecord.overview.findings import Findings, Key, amount, number_text, shorten, span_text
 from tfrecord.storage import Storage, is_url
 
 DOCTYPE = "<!doctype html>"
@@ -50,8 +51,7 @@ def in_frame(page: str) -> str:
 
 
 def render(title: str, findings: Findings) -> str:
-    style = Element("style")
-    style.text = resources.files("tfrecord.overview").joinpath("page.css").read_text()
+    style = resources.files("tfrecord.overview").joinpath("page.css").read_text()
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -59,34 +59,29 @@ def render(title: str, findings: Findings) -> str:
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", title),
         tag("link", rel="icon", href="data:,"),  # or a browser asks the server for one
-        style,
+        tag("style", *style.split("\n")),
     )
     page = tag("html", head, tag("body", tag("h1", title), *_draw_sections(findings)), lang="en")
     return DOCTYPE + tostring(page, "unicode", method="html")
 
 
 def tag(element_name: str, /, *content: Element | str, **attributes: str) -> Element:
-    """A string is always text, never markup. An attribute's underscores stand for hyphens."""
-    element = Element(
-        element_name, {key.strip("_").replace("_", "-"): printable(text) for key, text in attributes.items()}
-    )
-    for part in content:
-        if isinstance(part, Element):
-            element.append(part)
-        elif len(element):
-            element[-1].tail = (element[-1].tail or "") + printable(part)
-        else:
-            element.text = (element.text or "") + printable(part)
+    """It holds elements, or lines of text, never markup. An attribute's underscores stand for hyphens."""
+    names = [key.strip("_").replace("_", "-") for key in attributes]
+    element = Element(element_name, dict(zip(names, map(printable, attributes.values()), strict=True)))
+    element.text = "\n".join(printable(line) for line in content if isinstance(line, str))
+    element.extend(part for part in content if isinstance(part, Element))
     return element
 
 
 def _draw_sections(findings: Findings) -> Iterator[Element]:
     yield from (tag("p", line[0].upper() + line[1:] + ".", class_="summary") for line in findings.summary())
-    for outcome in findings.faulty[:MAX_FAULTS]:
+    faulty = [outcome for outcome in findings.outcomes if not outcome.ok]
+    for outcome in faulty[:MAX_FAULTS]:
         fault = describe_error(outcome.error) if outcome.error else str(outcome.report.damage[0])
         yield tag("p", fault, class_="caution")
-    if len(findings.faulty) > MAX_FAULTS:
-        yield tag("p", f"{len(findings.faulty) - MAX_FAULTS:,} more files are not clean.", class_="caution")
+    if len(faulty) > MAX_FAULTS:
+        yield tag("p", f"{len(faulty) - MAX_FAULTS:,} more files are not clean.", class_="caution")
     if findings.sample.payload is None:
         return
     keys = findings.keys()
@@ -103,9 +98,7 @@ def _draw_sections(findings: Findings) -> Iterator[Element]:
     yield tag("h2", "Values in the sample")
     yield tag("div", sizes, *map(_draw_card, keys), class_="cards")
     yield tag("h2", "Specs that read it")
-    source = tag("pre")
-    source.text = "\n".join(map(printable, findings.source()))
-    yield source
+    yield tag("pre", *findings.source())
 
 
 def _choose_labels(keys: list[Key]) -> list[Key]:
@@ -143,24 +136,18 @@ def _draw_card(key: Key) -> Element:
     values = amount(seen.lengths, "value") if seen.lengths.bounds else ""
     facts = [key.kind, values, f"in {key.share} of records", *key.remarks]
     parts = [tag("h3", key.name), tag("p", ", ".join(filter(None, facts)), class_="facts")]
-    infinite = round(numbers.counts[np.isinf(numbers.values)].sum())
-    if odd := [f"{count:,} {name}" for name, count in (("NaN", key.nans), ("infinite", infinite)) if count]:
+    special = {"NaN": numbers.nans, "infinite": round(numbers.counts[np.isinf(numbers.values)].sum())}
+    if odd := [f"{count:,} {name}" for name, count in special.items() if count]:
         parts.append(tag("p", ", ".join(odd), class_="caution"))
     is_category = seen.strings.are_words or key.class_names or len(numbers.values) <= MAX_BARS
     if is_category and (commonest := key.commonest(MAX_BARS)):
         distinct = len(seen.words.counts if seen.strings.are_words else numbers.values)
-        rows = [
-            tag(
-                "tr",
-                tag("th", shorten(value, 80), title=value),
-                tag("td", tag("div", style=f"width:{share:.1%}")),
-                tag("td", times),
-            )
-            for value, times, share in commonest
-        ]
-        parts.append(tag("table", *rows))
-        if distinct > len(rows):
-            parts.append(tag("p", f"and at least {distinct - len(rows):,} other values", class_="facts"))
+        parts.append(table := tag("table"))
+        for value, times, share in commonest:
+            name, bar = tag("th", shorten(value, 80), title=value), tag("div", style=f"width:{share:.1%}")
+            table.append(tag("tr", name, tag("td", bar), tag("td", times)))
+        if distinct > len(table):
+            parts.append(tag("p", f"and at least {distinct - len(table):,} other values", class_="facts"))
     elif len(numbers.values):
         parts += _draw_histogram(numbers, "")
     elif seen.string_sizes.bounds:
@@ -171,35 +158,28 @@ def _draw_card(key: Key) -> Element:
     return tag("section", *parts)
 
 
-def _draw_histogram(numbers: Distribution, unit: str) -> Iterable[Element]:
+def _draw_histogram(numbers: Distribution, unit: str) -> Iterator[Element]:
     finite = np.isfinite(numbers.values)
     values, counts = numbers.values[finite], numbers.counts[finite]
     if not len(values):
-        return []
+        return
     low, high = numbers.bounds if np.isfinite(numbers.bounds).all() else values[[0, -1]].tolist()
     if low == high:
-        return [tag("p", f"always {number_text(low)}{unit}", class_="facts")]
+        yield tag("p", f"always {number_text(low)}{unit}", class_="facts")
+        return
     if isinstance(low, int) and isinstance(high, int):
         step = (high - low) // BINS + 1  # so that each bin has as many integers
         spans = [(first, min(first + step - 1, high)) for first in range(low, high + 1, step)]
     else:
-        edges = [low * (1 - n / BINS) + high * (n / BINS) for n in range(BINS + 1)]
-        spans = [(edges[n], edges[n + 1]) for n in range(BINS)]
+        spans = list(pairwise(low * (1 - n / BINS) + high * (n / BINS) for n in range(BINS + 1)))
     bins = np.searchsorted([first for first, _ in spans[1:]], values, "right")
-    heights = np.bincount(bins, counts, len(spans))
-    bars = [
-        tag(
-            "div",
-            *([tag("div", style=f"height:{height / heights.max():.1%}")] if height else []),
-            title=f"{' to '.join(dict.fromkeys(map(number_text, span)))}{unit}: {round(height):,}",
-        )
-        for span, height in zip(spans, heights.tolist(), strict=True)
-    ]
+    heights, chart = np.bincount(bins, counts, len(spans)), tag("div", class_="histogram")
+    for span, height in zip(spans, heights.tolist(), strict=True):
+        bar = [tag("div", style=f"height:{height / heights.max():.1%}")] if height else []
+        chart.append(tag("div", *bar, title=f"{span_text(span)}{unit}: {round(height):,}"))
+    yield chart
     axis = [number_text(low), f"tallest bar: {round(heights.max()):,}", number_text(high) + unit]
-    return [
-        tag("div", *bars, class_="histogram"),
-        tag("div", *(tag("span", each) for each in axis), class_="axis"),
-    ]
+    yield tag("div", *(tag("span", each) for each in axis), class_="axis")
 
 
 def _make_thumbnail(encoded: bytes) -> tuple[str | None, str]:

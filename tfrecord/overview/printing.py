@@ -11,7 +11,7 @@ from typing import Any
 from tfrecord.base.messages import printable
 from tfrecord.inspection.sample import Half, Sample
 from tfrecord.inspection.seen import Seen
-from tfrecord.overview.findings import Findings, Key, plain_number, shorten
+from tfrecord.overview.findings import Findings, Key, plain_number, shorten, span_text
 
 COMMONEST_IN_TEXT, COMMONEST_IN_JSON = 3, 10
 MAX_CHARACTERS = 24  # of one value in the table
@@ -70,17 +70,17 @@ def as_text(findings: Findings) -> Iterator[str]:
         ("key", "kind", "values", "in records", ""),
         [(key.name, key.kind, str(key.seen.lengths), key.share, ", ".join(key.remarks)) for key in keys],
     )
-    rows = [(key.name, key.range, f"{key.nans:,}" if key.nans else "", _list_commonest(key)) for key in keys]
+    rows = list(map(_list_values, keys))
     yield from _lay_out(("key", "range", "NaN", "commonest"), [row for row in rows if any(row[1:])])
     if cautions := [f"{key.name!r}: {caution}" for key in keys for caution in key.cautions]:
         yield from ["", *cautions]
     yield from ["", *findings.source()]
 
 
-def _list_commonest(key: Key) -> str:
-    return ", ".join(
-        f"{shorten(value, MAX_CHARACTERS)} ({count})" for value, count, _ in key.commonest(COMMONEST_IN_TEXT)
-    )
+def _list_values(key: Key) -> tuple[str, ...]:
+    numbers, commonest = key.seen.numbers.summary(), key.commonest(COMMONEST_IN_TEXT)
+    listed = ", ".join(f"{shorten(value, MAX_CHARACTERS)} ({times})" for value, times, _ in commonest)
+    return key.name, span_text(numbers.bounds), f"{numbers.nans:,}" if numbers.nans else "", listed
 
 
 def _lay_out(head: tuple[str, ...], rows: list[Any]) -> Iterator[str]:
