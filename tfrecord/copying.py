@@ -29,7 +29,7 @@ from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.shards.jobs import Job, OnProgress
 from tfrecord.shards.manifest import Manifest
 from tfrecord.shards.paths import look_up_each
-from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage import Path, Paths, Storage, StorageOptions
 from tfrecord.storage.scratch import Scratch
 from tfrecord.survey import Outcome, Report, Survey, is_record, join_reports, report_damage, report_scan
 from tfrecord.write.output import ShardedOutput, choose_codec
@@ -40,8 +40,6 @@ from tfrecord.write.spread import Concatenation, Spread
 if TYPE_CHECKING:
     from tfrecord.dataset import Dataset
     from tfrecord.read.views import View
-    from tfrecord.shards.paths import Paths
-    from tfrecord.storage import Path
 
 
 def copy(

@@ -32,12 +32,11 @@ from tfrecord.read.views import Mix, Selection, View, Whole, limit_depth, restor
 from tfrecord.schema.spec import Features, Spec, output_types
 from tfrecord.shards.manifest import Manifest
 from tfrecord.shards.paths import as_list
-from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage import Paths, Storage, StorageOptions
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from tfrecord.shards.paths import Paths
 
 ITERATION_RECORDS, ITERATION_BYTES = 1024, 1 << 20  # what iter() reads at a time
 ITERATION_OUTPUT_BYTES = 32 << 20  # what it decodes at a time, where outputs are larger than their records

@@ -17,15 +17,12 @@ from tfrecord.index.entry import FileIndex
 from tfrecord.index.text import TextTable
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.manifest import Manifest
-from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage import Path, Paths, Storage, StorageOptions
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
     from typing_extensions import Buffer
-
-    from tfrecord.shards.paths import Paths
-    from tfrecord.storage import Path
 
 
 @public

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from tfrecord.base.messages import printable, some_of, warn
 from tfrecord.base.progress import Progress
 from tfrecord.errors import Damage, DamageError
@@ -15,11 +13,8 @@ from tfrecord.scan.scanner import ScanOptions
 from tfrecord.schema.spec import Spec
 from tfrecord.shards.jobs import for_each_file
 from tfrecord.shards.manifest import Manifest
-from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage import Paths, Storage, StorageOptions
 from tfrecord.tfds.recognition import tfds_folder_of
-
-if TYPE_CHECKING:
-    from tfrecord.shards.paths import Paths
 
 MAX_QUICK_BYTES = 2 << 30  # beyond this, a warning says why it takes long
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfrecord.base.messages import some_of, warn
 from tfrecord.base.public import public
@@ -17,10 +17,7 @@ from tfrecord.shards.jobs import Job, run_job
 from tfrecord.shards.manifest import Manifest, describe_missing
 from tfrecord.shards.paths import as_list, is_absent
 from tfrecord.shards.side_files import INDEX_SUFFIXES
-from tfrecord.storage import Storage, StorageOptions
-
-if TYPE_CHECKING:
-    from tfrecord.shards.paths import Paths
+from tfrecord.storage import Paths, Storage, StorageOptions
 
 MAX_LISTED = 1000
 

@@ -17,14 +17,12 @@ from tfrecord.base.urls import as_path
 from tfrecord.errors import Damage, DamageError
 from tfrecord.scan.scanner import ScanOptions, scan_file, scan_pipe
 from tfrecord.shards.jobs import Job, OnProgress
-from tfrecord.storage import Storage, StorageOptions, is_url
+from tfrecord.storage import Path, Paths, Storage, StorageOptions, is_url
 from tfrecord.survey import MAX_LISTED, Outcome, Survey, add_damage, join_reports, report_scan
 from tfrecord.survey import Report as Report  # stored pickles name it here
 
 if TYPE_CHECKING:
     from tfrecord.index.table import IndexTable
-    from tfrecord.shards.paths import Paths
-    from tfrecord.storage import Path
 
 
 def validate(

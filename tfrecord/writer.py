@@ -15,7 +15,7 @@ from tfrecord.base.messages import warn
 from tfrecord.base.urls import as_path
 from tfrecord.schema.spec import Features
 from tfrecord.schema.stand_ins import count_written, describe_copies, find_real_rows, watched
-from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage import Path, Storage, StorageOptions
 from tfrecord.write.encoder import Encoder
 from tfrecord.write.output import ShardedOutput, choose_codec
 from tfrecord.write.program import Program
@@ -23,8 +23,6 @@ from tfrecord.write.sets import plan_paths
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer, Self
-
-    from tfrecord.storage import Path
 
 
 class Writer:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfrecord.compat import example_pb2, iterator_utils
 from tfrecord.compat.messages import Description, extract_feature_dict, process_feature
 from tfrecord.compat.rows import read_rows
 from tfrecord.compat.stream import Block, Shard, read_blocks
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
+from tfrecord.storage import Path
 
 __all__ = [
     "example_loader",

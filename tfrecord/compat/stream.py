@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,9 @@ from tfrecord.errors import Damage, DamageError
 from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
 from tfrecord.scan.forward import NoRecordAt, read_forward
 from tfrecord.scan.scanner import ScanOptions, scan_file
-from tfrecord.storage import Storage
+from tfrecord.storage import Path, Storage
 from tfrecord.storage.files import File
 from tfrecord.storage.local import LocalFile
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
 
 Shard = tuple[int, int]  # its number, and how many there are
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import glob
 import os
-from typing import TYPE_CHECKING
 
 from tfrecord.base.messages import describe_error
 from tfrecord.base.urls import as_path
@@ -13,10 +12,7 @@ from tfrecord.cli.console import DAMAGED, FAILED
 from tfrecord.errors import DamageError, TFRecordError
 from tfrecord.index import entry, files, text
 from tfrecord.scan.scanner import ScanOptions
-from tfrecord.storage import Storage
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
+from tfrecord.storage import Path, Storage
 
 __all__ = ["create_index", "create_indices", "main"]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch.utils.data import ChainDataset, IterableDataset, get_worker_info
@@ -13,9 +13,7 @@ from tfrecord.compat import iterator_utils, reader
 from tfrecord.compat.messages import Description
 from tfrecord.compat.stream import Shard
 from tfrecord.compat.wrappers import shares_work
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
+from tfrecord.storage import Path
 
 __all__ = ["MultiTFRecordDataset", "TFRecordDataset", "iterator_utils", "reader"]
 

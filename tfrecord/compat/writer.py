@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tfrecord import _native
 from tfrecord.compat import example_pb2
 from tfrecord.compat.messages import kind_named
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
+from tfrecord.storage import Path
 
 Datum = Mapping[str, tuple[Any, str]]  # for each key, a value and "byte", "float" or "int"
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from functools import partial
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
 from tfrecord.base.arguments import OnDamage
 from tfrecord.base.messages import require, warn
@@ -24,10 +24,7 @@ from tfrecord.order.order import LastBatch
 from tfrecord.schema.numbers import Fixed, VarLen
 from tfrecord.schema.spec import Features, Spec
 from tfrecord.schema.strings import Bytes
-from tfrecord.storage import StorageOptions
-
-if TYPE_CHECKING:
-    from tfrecord.shards.paths import Paths
+from tfrecord.storage import Paths, StorageOptions
 
 WITHOUT_EFFECT = frozenset(
     {

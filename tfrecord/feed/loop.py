@@ -15,10 +15,10 @@ from tfrecord.feed.callers import LOOP_COUNTERS, STEP_COUNTERS, TRAINERS, Caller
 from tfrecord.feed.ranks import Rank, ShardChoice, ShardRequest, count_workers, find_workers_seed
 from tfrecord.order.order import Position
 from tfrecord.order.schedule import UNREPEATABLE_SAMPLER, SampledIds, Schedule, Step
+from tfrecord.schema.stand_ins import Padding
 
 if TYPE_CHECKING:
     from tfrecord.feed.peers import Comparison
-    from tfrecord.schema.stand_ins import Padding
 
 
 class Delivery(NamedTuple):

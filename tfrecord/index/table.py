@@ -17,10 +17,10 @@ from tfrecord.inflate.deflate import Codec
 from tfrecord.inflate.seek import SeekPoints
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.storage import Storage, is_url
+from tfrecord.storage.files import File, FileMap
 
 if TYPE_CHECKING:
     from tfrecord.index.pages import Pages
-    from tfrecord.storage.files import File, FileMap
 
 CODECS: tuple[Codec, ...] = ("none", "gzip", "zlib")
 ENTRY_FIELDS = (

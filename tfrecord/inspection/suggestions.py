@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Set
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tfrecord.inspection.payloads import has_numpy_dtype
+from tfrecord.inspection.sample import Half, Sample
+from tfrecord.inspection.seen import Seen
 from tfrecord.schema.feature import FeatureSpec, StringSpec
 from tfrecord.schema.nested import BytesList, List, Sequence
 from tfrecord.schema.numbers import Fixed, VarLen
@@ -18,10 +20,6 @@ from tfrecord.schema.rows import Payload
 from tfrecord.schema.spec import Features, Spec, stored_keys
 from tfrecord.schema.strings import Bytes, Text
 from tfrecord.schema.tensor import Raw, Tensor
-
-if TYPE_CHECKING:
-    from tfrecord.inspection.sample import Half, Sample
-    from tfrecord.inspection.seen import Seen
 
 
 class Style(Enum):

@@ -17,15 +17,11 @@ from tfrecord.overview import page, printing
 from tfrecord.overview.findings import Findings
 from tfrecord.overview.page import check_page_name as check_page_name
 from tfrecord.scan.scanner import ScanOptions
+from tfrecord.schema.spec import Spec
 from tfrecord.shards.jobs import Job, OnProgress
-from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage import Path, Paths, Storage, StorageOptions
 from tfrecord.survey import Outcome, Report, Survey, add_damage, join_reports, report_damage
 from tfrecord.tfds.recognition import tfds_folder_of
-
-if TYPE_CHECKING:
-    from tfrecord.schema.spec import Spec
-    from tfrecord.shards.paths import Paths
-    from tfrecord.storage import Path
 
 
 def inspect(

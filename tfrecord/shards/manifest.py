@@ -15,17 +15,14 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from os.path import islink, realpath, splitext
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tfrecord.base.messages import printable, some_of
 from tfrecord.base.urls import address_of, folder_of, with_address
 from tfrecord.errors import Damage, DamageError
 from tfrecord.shards.paths import Listing, as_list, escape, is_absent, list_path, look_up_each, matches
 from tfrecord.shards.side_files import OWN_SUFFIXES, name_of
-from tfrecord.storage import Storage, is_url
-
-if TYPE_CHECKING:
-    from tfrecord.shards.paths import Paths
+from tfrecord.storage import Paths, Storage, is_url
 
 MAX_MISSING = 100_000  # that are named, of one set of shards
 MAX_ABSENT_TRIED = 1_000_000  # against a glob, since one file's name can claim ten million shards

@@ -6,26 +6,19 @@ import errno
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import chain, islice, product
 from math import prod
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from tfrecord.base.messages import printable, some_of
 from tfrecord.base.urls import address_of, as_path, with_address
 from tfrecord.base.workers import in_order
 from tfrecord.shards import side_files
-from tfrecord.storage import Storage, is_url
-
-if TYPE_CHECKING:
-    from typing import TypeAlias
-
-    from tfrecord.storage import Path
-
-    Paths: TypeAlias = Path | Iterable[Path]
+from tfrecord.storage import Paths, Storage, is_url
 
 MAX_SHARDS = 9_999_999  # that one path may stand for without a listing
 MAX_FOLDERS_SEARCHED = 64  # for data that a path passes over

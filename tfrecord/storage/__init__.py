@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfrecord.base.urls import Url, as_path, send_to_workers, server_of, signed_form
@@ -13,13 +13,11 @@ from tfrecord.storage.files import File, Store
 from tfrecord.storage.local import LocalStore
 
 if TYPE_CHECKING:
-    from typing import TypeAlias
-
     from tfrecord.storage.output import Output
     from tfrecord.storage.remote import RemoteStore
 
-    Path: TypeAlias = str | os.PathLike[str]
-
+Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
 StorageOptions = Mapping[str, Any]
 
 _SCHEME = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://")

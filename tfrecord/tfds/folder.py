@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,14 +21,11 @@ from tfrecord.shards import dataset_info
 from tfrecord.shards.dataset_info import DatasetInfo, path_in
 from tfrecord.shards.paths import is_absent
 from tfrecord.shards.side_files import is_side_folder, name_of
-from tfrecord.storage import Storage, is_url
+from tfrecord.storage import Path, Storage, is_url
 from tfrecord.storage.files import Entries
 from tfrecord.tfds import connectors
 from tfrecord.tfds.connectors import Leaf
 from tfrecord.tfds.translation import specs_of
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
 
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -20,13 +20,10 @@ from tfrecord.read.views import Selection
 from tfrecord.schema.spec import Features, Spec, output_types, stored_keys
 from tfrecord.schema.storing import as_string
 from tfrecord.shards.manifest import Manifest
-from tfrecord.storage import Storage, StorageOptions
+from tfrecord.storage import Path, Storage, StorageOptions
 from tfrecord.tfds.connectors import Pixels, read_class_names
 from tfrecord.tfds.folder import Folder
 from tfrecord.tfds.splits import SplitSlice, pieces_of
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
 
 
 @dataclass(frozen=True)

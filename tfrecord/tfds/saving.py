@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from tfrecord.base.messages import printable
 from tfrecord.base.urls import as_path, folder_of
 from tfrecord.dataset import Dataset, find_view
 from tfrecord.decode.cpu import CpuDecoder
+from tfrecord.format.example import serialize
 from tfrecord.format.framing import FRAMING_SIZE, unframe
 from tfrecord.read.bulk import MAX_CLAIMED, read_in_parts
 from tfrecord.read.views import View
@@ -33,7 +34,8 @@ from tfrecord.schema.strings import Text
 from tfrecord.shards import dataset_info
 from tfrecord.shards.dataset_info import field, path_in, read_json
 from tfrecord.shards.side_files import name_of
-from tfrecord.storage import Storage, StorageOptions, is_url
+from tfrecord.storage import Path, Storage, StorageOptions, is_url
+from tfrecord.storage.output import Output
 from tfrecord.tfds import connectors
 from tfrecord.tfds.connectors import Leaf, list_leaves, read_class_names
 from tfrecord.tfds.declaring import declare, find_class_names, make_tree
@@ -41,10 +43,6 @@ from tfrecord.tfds.folder import VERSION, Folder
 from tfrecord.tfds.translation import spec_of
 from tfrecord.write.editing import apply_changes
 from tfrecord.write.encoder import Encoder
-
-if TYPE_CHECKING:
-    from tfrecord.storage import Path
-    from tfrecord.storage.output import Output
 
 SHARD_SIZE = 256 << 20
 
@@ -174,7 +172,7 @@ class Contents:
             lacking = np.flatnonzero(batch[_COUNT + name] == 0).tolist()
             if len(lacking) < len(payloads):
                 self._unseen_texts.discard(name)
-            patch = unframe(bytes(Encoder(None).record({name: ""}))) if lacking else b""
+            patch = serialize({name: ""})
             for row in lacking:
                 payloads[row] = apply_changes(payloads[row], set(), patch)
 
