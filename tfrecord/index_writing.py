@@ -17,6 +17,7 @@ from tfrecord.index.entry import FileEntry, FileIndex, index_file
 from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.jobs import Job, OnProgress
+from tfrecord.shards.paths import is_present
 from tfrecord.shards.side_files import INDEX_SUFFIXES, LENGTHS_SUFFIX, looks_like_data
 from tfrecord.storage import Storage
 from tfrecord.survey import Outcome, Report, Survey, report_damage
@@ -190,11 +191,7 @@ class IndexEach(Job[Outcome]):
     def run(self, path: str, threads: int, on_progress: OnProgress) -> Outcome:
         settings, target = self.settings, self.target(path)
         earlier = None
-        try:
-            exists = self.storage.at(target).exists(target)
-        except PermissionError:  # which is how a bucket that may not be listed says "absent"
-            exists = False
-        if exists:
+        if exists := is_present(target, self.storage):
             files.refuse_to_overwrite_data(target, [path], self.storage)
             earlier = settings.load_earlier(target, [path], self.storage).get(path)
         options = ScanOptions(threads=threads, on_progress=on_progress)
@@ -206,12 +203,9 @@ class IndexEach(Job[Outcome]):
         known = settings.load_lengths(target, self.storage)
         lengths = settings.measure(index, known, self.storage, options)
         try:
-            is_current = index is earlier
-            done = (
-                f"{target} is current"
-                if is_current
-                else settings.write(target, [index], self.storage, exists)
-            )
+            done = f"{target} is current"
+            if index is not earlier:
+                done = settings.write(target, [index], self.storage, exists)
             return Outcome(report, remark=done + settings.save_lengths(target, lengths, known, self.storage))
         except OSError as error:
             return Outcome(report, error)

@@ -14,7 +14,7 @@ from tfrecord.schema.spec import Spec
 from tfrecord.shards.jobs import for_each_file
 from tfrecord.shards.manifest import Manifest
 from tfrecord.storage import Paths, Storage, StorageOptions
-from tfrecord.tfds.recognition import tfds_folder_of
+from tfrecord.tfds.folder import tfds_folder_of
 
 MAX_QUICK_BYTES = 2 << 30  # beyond this, a warning says why it takes long
 

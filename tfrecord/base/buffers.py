@@ -20,13 +20,6 @@ def fresh(size: int) -> Buffer:
     return np.empty(size, np.uint8)
 
 
-class Loan:
-    """`np.asarray(loan)` views the buffer. The loan dies with that array and the last of its views."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer, self.__array_interface__ = buffer, buffer.__array_interface__
-
-
 class BufferPool:
     """A block comes back when the last array that views it dies, so what is held is never overwritten."""
 

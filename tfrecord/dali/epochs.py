@@ -9,7 +9,7 @@ from typing import Any
 
 from tfrecord.decode.decoder import Batch
 from tfrecord.feed.feed import Feed
-from tfrecord.feed.loop import Delivery, Run
+from tfrecord.feed.loop import Delivery, MappedRun, Run
 from tfrecord.order.order import Position
 from tfrecord.order.schedule import Step
 
@@ -27,12 +27,12 @@ class Epochs:
         self._is_first = True
 
     def __call__(self) -> Batch:
-        feed, loop = self._feed, self._feed.loop
+        loop = self._feed.loop
         if self._queue is None:
             self._queue = Prefetched(self._pipe(), self._depth, self._is_first, loop.schedule.epochs_differ)
             self._is_first = False
         if self._batches is None:
-            self._batches = loop.batches(lambda position: _WithSteps(feed.start(position)), self._depth)
+            self._batches = loop.batches(self._start, self._depth)
             loop.queue = self._queue
         try:
             batch, step = next(self._batches)
@@ -48,16 +48,11 @@ class Epochs:
         self._queue.add(step)
         return batch
 
-
-class _WithSteps:
-    """A loop yields only the batch of each delivery, so this adds the step to it."""
-
-    def __init__(self, run: Run) -> None:
-        self._run, self.close = run, run.close
-
-    def next(self) -> Delivery | None:
-        delivery = self._run.next()
-        return delivery and Delivery((delivery.batch, delivery.step), delivery.step)
+    def _start(self, position: Position) -> Run:
+        """A loop yields only the batch of each delivery, so this adds the step to it."""
+        return MappedRun(
+            lambda each: Delivery((each.batch, each.step), each.step), self._feed.start(position)
+        )
 
 
 class Prefetched:

@@ -37,6 +37,17 @@ class Run(Protocol):
         """Throws away what was made ahead."""
 
 
+class MappedRun:
+    """Another run's deliveries, each changed on the consumer's thread."""
+
+    def __init__(self, change: Callable[[Delivery], Delivery], run: Run) -> None:
+        self._change, self._run, self.close = change, run, run.close
+
+    def next(self) -> Delivery | None:
+        delivery = self._run.next()
+        return delivery and self._change(delivery)
+
+
 StartRun = Callable[[Position], Run]
 
 

@@ -24,11 +24,8 @@ class Extent:
     bounds: tuple[Any, ...] = ()
 
     def add(self, numbers: Iterable[float]) -> None:
-        for number in numbers:
-            if not self.bounds:
-                self.bounds = (number, number)
-            elif not self.bounds[0] <= number <= self.bounds[1]:
-                self.bounds = (min(self.bounds[0], number), max(self.bounds[1], number))
+        if known := [*self.bounds, *numbers]:
+            self.bounds = min(known), max(known)
 
     @property
     def only(self) -> Any:

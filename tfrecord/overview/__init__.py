@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfrecord.base.messages import printable, some_of
 from tfrecord.base.public import public
@@ -21,7 +21,7 @@ from tfrecord.schema.spec import Spec
 from tfrecord.shards.jobs import Job, OnProgress
 from tfrecord.storage import Path, Paths, Storage, StorageOptions
 from tfrecord.survey import Outcome, Report, Survey, add_damage, join_reports, report_damage
-from tfrecord.tfds.recognition import tfds_folder_of
+from tfrecord.tfds.folder import tfds_folder_of
 
 
 def inspect(

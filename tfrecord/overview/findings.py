@@ -19,7 +19,7 @@ from tfrecord.inspection.suggestions import Style, Suggestions, suggest
 from tfrecord.storage import Storage
 from tfrecord.survey import Outcome
 from tfrecord.tfds.connectors import read_class_names
-from tfrecord.tfds.recognition import TfdsFolder
+from tfrecord.tfds.folder import TfdsFolder
 
 _PAYLOADS = {"example": "Examples", "sequence_example": "SequenceExamples", "other": "not Examples"}
 _DTYPES_OF_SIZE = {2: "float16, int16 or uint16", 4: "float32 or int32", 8: "float64 or int64"}

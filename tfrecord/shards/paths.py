@@ -62,7 +62,7 @@ def list_path(path: str, storage: Storage) -> list[Listing]:
     store, address = storage.at(path), address_of(path)
     sharded, is_glob = _SHARDED.fullmatch(address), _WILDCARD.search(address) is not None
     has_braces = _BRACES.search(address) is not None
-    if not (sharded or is_glob or has_braces) or _exists(path, storage):
+    if not (sharded or is_glob or has_braces) or is_present(path, storage):
         return [_list_folder(path, storage) if store.is_folder(path) else Listing(path, [path])]
     if sharded:
         name, count, suffix = sharded["name"], int(sharded["count"]), sharded["suffix"]
@@ -72,6 +72,12 @@ def list_path(path: str, storage: Storage) -> list[Listing]:
         if not ((is_glob and suffix) or has_braces):
             raise _not_found(f"No shard such as {shards[0]}", path)
     return _list_alternatives(path, storage) if has_braces else [_list_glob(path, storage)]
+
+
+def is_present(path: str, storage: Storage) -> bool:
+    with suppress(PermissionError):  # which is how a bucket that may not be listed says "absent"
+        return storage.at(path).exists(path)
+    return False
 
 
 def is_absent(path: str, storage: Storage) -> bool:
@@ -99,12 +105,6 @@ def matches(pattern: str, path: str) -> bool:
         return is_alike and match(patterns[1:], parts[1:])
 
     return match(*([part for part in each.split("/") if part not in ("", ".")] for each in (pattern, path)))
-
-
-def _exists(path: str, storage: Storage) -> bool:
-    with suppress(PermissionError):  # which is how a bucket that may not be listed says "absent"
-        return storage.at(path).exists(path)
-    return False
 
 
 def _any_exists(files: list[str], storage: Storage) -> bool:

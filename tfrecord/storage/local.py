@@ -45,7 +45,7 @@ class LocalFile(File):
             raise OSError(errno.ESPIPE, "Not a regular file; only `validate` reads pipes", path)
 
     @property
-    def portable_stamp(self) -> tuple[int, int]:
+    def portable_stamp(self) -> object:
         status = os.fstat(self.fd)
         return status.st_size, status.st_mtime_ns
 

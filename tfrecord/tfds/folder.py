@@ -1,4 +1,4 @@
-"""Finds the folder of a data set's version, and reads what that declares."""
+"""Finds the folder of a data set's version, by its name or from its shards, and reads what it declares."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import os
 import re
 import shlex
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from tfrecord.base.messages import printable, some_of
-from tfrecord.base.urls import as_path, is_web
+from tfrecord.base.urls import as_path, folder_of, is_web
 from tfrecord.inspection.sample import Sample, sample_file
 from tfrecord.inspection.seen import Detail
 from tfrecord.inspection.suggestions import Style, suggest
@@ -73,6 +75,50 @@ class Folder:
                 if not is_absent(file, self._storage):
                     return sample_file(file, 1, self._storage, ScanOptions(), detail)[1]
         return Sample(detail)
+
+
+@dataclass(frozen=True)
+class TfdsFolder:
+    """One that some files were found to be the shards of."""
+
+    path: str
+    name: str
+    splits: dict[str, int | None]  # the records that each declares
+    starts: dict[str, tuple[str, int | None]]  # for each file, its split and its first record's id in that
+    leaves: list[Leaf]  # none without a features.json
+
+    def specs(self, sample: Sample) -> dict[str, Spec]:
+        return specs_of(self.leaves, self.path, lambda: sample)
+
+
+def tfds_folder_of(files: list[str], storage: Storage) -> TfdsFolder | None:
+    """None unless one folder declares all the files. They may lie in it, or in a subfolder for each split."""
+    if not files:
+        return None
+    inner = folder_of(files[0])
+    for folder in dict.fromkeys([inner, folder_of(inner)]):
+        try:
+            declared = dataset_info.read(folder, storage)
+        except (OSError, ValueError):  # the Manifest reports a malformed one where it matters
+            continue
+        if declared is None:
+            continue
+        splits: dict[str, int | None] = {}
+        starts: dict[str, tuple[str, int | None]] = {}
+        for split in declared.splits:
+            shards = declared.lengths(folder, split)
+            lengths = [each for each in shards.values() if each is not None]
+            firsts = list(accumulate(lengths, initial=0)) if len(lengths) == len(shards) else None
+            splits[split] = firsts[-1] if firsts else None
+            starts |= {
+                path: (split, firsts[number] if firsts else None) for number, path in enumerate(shards)
+            }
+        if starts.keys() >= set(files):
+            leaves = []
+            with suppress(FileNotFoundError, PermissionError):  # which is how some buckets say "absent"
+                leaves = connectors.read_leaves(folder, storage)
+            return TfdsFolder(folder or ".", declared.name, splits, starts, leaves)
+    return None
 
 
 def _find(path: str, storage: Storage, may_have_configs: bool = True) -> tuple[str, DatasetInfo]:

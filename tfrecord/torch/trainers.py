@@ -13,7 +13,7 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 from tfrecord.base.messages import warn
 from tfrecord.feed.feed import Feed
-from tfrecord.feed.loop import Delivery, EpochSetter, Run
+from tfrecord.feed.loop import Delivery, EpochSetter, MappedRun, Run
 from tfrecord.order.order import Position
 from tfrecord.order.schedule import Step
 from tfrecord.schema.stand_ins import find_real_rows, mark_stand_ins
@@ -59,7 +59,7 @@ class TensorFeed:
         loop.schedule = replace(loop.schedule, steps=replace(steps, for_gather=for_gather))
         loop.steps_are_counted = True
 
-    def convert(self, delivery: Delivery) -> Delivery:
+    def _convert(self, delivery: Delivery) -> Delivery:
         """On the consumer's thread, whose current stream is the one that will read a GPU's batch."""
         if self._gradient_state is not None:
             self._note_end(delivery.step)
@@ -80,7 +80,7 @@ class TensorFeed:
             self._pin_memory = False
             warn("pin_memory has no effect, since PyTorch finds no CUDA device")
         convert = partial(_pin, torch.cuda.current_device()) if self._pin_memory else None
-        return TensorRun(self._feed.start(position, convert, in_groups=True), self)
+        return MappedRun(self._convert, self._feed.start(position, convert, in_groups=True))
 
     def _note_end(self, step: Step) -> None:
         self.end_of_dataloader = step.is_last and not self.loop.repeat
@@ -96,18 +96,6 @@ class TensorFeed:
             self.end_of_dataloader = False
             if state.initialized:
                 state._remove_dataloader(self)  # noqa: SLF001
-
-
-class TensorRun:
-    def __init__(self, run: Run, feed: TensorFeed) -> None:
-        self._run, self._feed = run, feed
-
-    def next(self) -> Delivery | None:
-        delivery = self._run.next()
-        return delivery and self._feed.convert(delivery)
-
-    def close(self) -> None:
-        self._run.close()
 
 
 def _pin(device: int, batch: Any) -> Any:

@@ -7,7 +7,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from tfrecord.base.arrays import Array
-from tfrecord.base.buffers import Buffer, Loan
+from tfrecord.base.buffers import Buffer
 from tfrecord.decode.gpu.cuda import Block, Device, Event, cupy
 
 if TYPE_CHECKING:
@@ -28,12 +28,12 @@ class Lease(cupy.cuda.BaseMemory):  # type: ignore[misc]
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(self, offset))
 
 
-class PinnedLease(Loan):
+class PinnedLease:
     """Pinned memory that host outputs view. The caller's copy from it may run long after the call returns."""
 
     def __init__(self, retired: Retired, pinned: Buffer) -> None:
-        super().__init__(pinned)
-        self._retired = retired
+        self._retired, self.buffer = retired, pinned
+        self.__array_interface__ = pinned.__array_interface__  # so the lease dies with the last view of it
 
     def __del__(self) -> None:
         self._retired.add(self.buffer)

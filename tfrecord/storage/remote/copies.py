@@ -18,10 +18,8 @@ from typing import Any
 
 from tfrecord.base.messages import require
 from tfrecord.base.process import Owner
-from tfrecord.storage.files import File, FileMap, Read
 from tfrecord.storage.local import LocalFile
 from tfrecord.storage.output import hold_lock
-from tfrecord.storage.streams import Source
 
 LAYERS = ("simplecache", "filecache", "blockcache", "cached")
 
@@ -42,7 +40,7 @@ class Copies:
         folder = os.path.abspath(os.path.join(self._folder, key))
         copy = os.path.join(folder, f"{stamp:x}")
         with suppress(FileNotFoundError):
-            return CopiedFile(LocalFile(name, copy), stamp)
+            return CopiedFile(name, copy, stamp)
         os.makedirs(folder, exist_ok=True)
         with hold_lock(f"{folder}.lock"):
             if not os.path.exists(copy):
@@ -50,26 +48,22 @@ class Copies:
                     os.unlink(os.path.join(folder, outdated))
                 download(f"{copy}.part")
                 os.rename(f"{copy}.part", copy)
-            return CopiedFile(LocalFile(name, copy), stamp)
+            return CopiedFile(name, copy, stamp)
 
 
-class CopiedFile(File):
-    """It has the object's stamp, so that a cached index outlives the copy."""
+class CopiedFile(LocalFile):
+    """It has the object's stamp, so that a cached index outlives the copy. A copy is never written to."""
 
-    def __init__(self, copy: LocalFile, stamp: int) -> None:
-        self._copy, self.path, self.size, self.stamp = copy, copy.path, copy.size, stamp
+    def __init__(self, path: str, copy: str, stamp: int) -> None:
+        super().__init__(path, copy)
+        self.stamp = stamp
 
-    def read(self, offset: int, size: int) -> bytes:
-        return self._copy.read(offset, size)
+    @property
+    def portable_stamp(self) -> object:
+        return self.stamp
 
-    def for_scan(self) -> tuple[Source | tuple[int, int], Read]:
-        return self._copy.for_scan()
-
-    def map(self) -> FileMap:
-        return self._copy.map()
-
-    def close(self) -> None:
-        self._copy.close()
+    def has_changed(self) -> bool:
+        return False
 
 
 @cache
