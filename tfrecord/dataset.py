@@ -90,6 +90,7 @@ class Dataset:
         )
         if not all(isinstance(key, str) for key in keys):
             raise TypeError(f"optional must be a list of stored keys, not {optional!r}")
+        optional = tuple(sorted(keys))
         is_one_path = isinstance(index, str | bytes | os.PathLike)
         named = None if index is None else as_path(index) if is_one_path else as_list(index)  # type: ignore[arg-type]
 
@@ -101,18 +102,7 @@ class Dataset:
         table = RecordTable.open(manifest.files, named, storage)
         omissions = Omissions(skip, max_damaged, distinct(as_chosen("exclude", exclude, len(table))))
         omissions.record_damage([*table.marked_regions(manifest.declared), *_find_losses(manifest, table)])
-        opened = FileSet(
-            table.paths,
-            named,
-            storage,
-            features,
-            tuple(sorted(keys)),
-            omissions,
-            len(table),
-            table.digest,
-            table,
-            manifest=manifest,
-        )
+        opened = FileSet(table.paths, named, storage, features, optional, omissions, table, manifest)
         self._adopt(Whole(opened))
 
     @staticmethod

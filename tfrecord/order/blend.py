@@ -166,9 +166,8 @@ class Forks:
         if isinstance(part, Ingredient):
             return cls()
         period = part.length if keep_turns and part.in_turn else None
-        return cls.over(
-            [cls.of(each, keep_turns, depth + 8) for each in part.parts], part.shares, period, depth
-        )
+        sides = [cls.of(each, keep_turns, depth + 8) for each in part.parts]
+        return cls.over(sides, part.shares, period, depth)
 
     @classmethod
     def over(
@@ -211,9 +210,9 @@ class Forks:
 
 
 def ingredients(part: Blend | Ingredient) -> list[Ingredient]:
-    return (
-        [each for inner in part.parts for each in ingredients(inner)] if isinstance(part, Blend) else [part]
-    )
+    if isinstance(part, Ingredient):
+        return [part]
+    return [each for inner in part.parts for each in ingredients(inner)]
 
 
 def passes(draws: range, length: int) -> Iterator[tuple[int, range]]:

@@ -56,17 +56,8 @@ class Positions(NamedTuple):
 Epoch = Callable[[Positions], Draw]
 
 
-def plain_epoch(length: int, key: int | None) -> Epoch:
+def list_ids(positions: Positions, length: int, key: int | None) -> Integers:
     """In stored order, or permuted by a key."""
-    return lambda positions: Draw(partial(_list_ids, positions, length, key))
-
-
-def sampled_epoch(take: Callable[[range], Integers]) -> Epoch:
-    """The user's sequence is read at once, and so only by the consumer's thread."""
-    return lambda positions: Draw(partial(np.concatenate, list(map(take, positions.list_ranges()))))
-
-
-def _list_ids(positions: Positions, length: int, key: int | None) -> Integers:
     ids = positions.as_array()
     if key is not None:
         _native.permute(ids, length, key)

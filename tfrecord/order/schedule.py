@@ -15,16 +15,7 @@ import numpy as np
 from tfrecord.base.arrays import Integers, as_ids
 from tfrecord.order.blend import Orderable
 from tfrecord.order.course import Course, Deal
-from tfrecord.order.epochs import (
-    BlockEpoch,
-    Draw,
-    Epoch,
-    Positions,
-    blended_epoch,
-    part_of,
-    plain_epoch,
-    sampled_epoch,
-)
+from tfrecord.order.epochs import BlockEpoch, Draw, Epoch, Positions, blended_epoch, list_ids, part_of
 from tfrecord.order.order import BlockRules, Order, Position, Steps, digest_of, key_for
 
 STATE_VERSION = 2
@@ -80,8 +71,10 @@ class SampledIds:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def take(self, positions: range) -> Integers:
-        return as_ids(self._ids[positions.start : positions.stop], self._record_count)
+    def draw(self, positions: Positions) -> Draw:
+        """The user's sequence is read at once, and so only by the consumer's thread."""
+        parts = [as_ids(self._ids[at.start : at.stop], self._record_count) for at in positions.list_ranges()]
+        return Draw(partial(np.concatenate, parts))
 
     def peek(self) -> Integers:
         """The first ids, unchecked, since a bad one raises in its own batch's turn."""
@@ -125,9 +118,7 @@ class Schedule:
         return self._samples[epoch]
 
     def length(self, epoch: int) -> int:
-        if (sample := self.sample(epoch)) is not None:
-            return len(sample)
-        return self.course.length
+        return self.course.length if (sample := self.sample(epoch)) is None else len(sample)
 
     def from_position(
         self, position: Position, repeat: bool, group_sizes: GroupSizes = UNGROUPED
@@ -202,9 +193,8 @@ class Schedule:
         is_sampled = state.get("sampled") and epoch >= 0 and consumed not in (0, length)
         own = self.identity(epoch if is_sampled else None)
         differences = [key for key in own if state.get(key) != own[key] and (is_sampled or key != "sampled")]
-        may_differ = (
-            {"records", "data"} if self.course.blend and {"records", "data"} <= state.keys() else set()
-        )
+        of_data = {"records", "data"}
+        may_differ = of_data if self.course.blend and of_data <= state.keys() else set()
         if fatal := [key for key in differences if key not in may_differ]:
             raise ValueError(self._describe_misfit(state, own, fatal))
         fits = consumed <= length and (not rest or (len({*rest}) == length - consumed and max(rest) < length))
@@ -283,15 +273,16 @@ class Schedule:
             yield own, Position(epoch, total - len(left), left if isinstance(left, tuple) else ())
 
     def _epoch(self, steps: Steps, epoch: int, sample: SampledIds | None, consumed: int) -> Epoch:
-        key, is_shuffled = key_for(self.seed, epoch), self.order == "shuffled"
+        seed = self.seed if self.order == "shuffled" else None
         if sample is not None:
-            return sampled_epoch(sample.take)
+            return sample.draw
         if self.order == "blocks":
             deal = self.course.deal(epoch, steps.num_shards, self.blocks.version)
             return BlockEpoch(self.course.sources, deal, steps.shard_id, self.seed, self.blocks, consumed)
         if self.course.blend:
-            return blended_epoch(self.course, epoch, self.seed if is_shuffled else None, steps.size)
-        return plain_epoch(len(self.view), key if is_shuffled else None)
+            return blended_epoch(self.course, epoch, seed, steps.size)
+        length, key = len(self.view), None if seed is None else key_for(seed, epoch)
+        return lambda positions: Draw(partial(list_ids, positions, length, key))
 
     def _draw_from_any_span(self, at: Position, count: int) -> Draw:
         """In block order, the spans' last ids are split evenly, so a gathered step takes some of others'."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,9 +31,7 @@ PART_SIZE = 8 << 20
 MAX_PART_RECORDS = 1 << 16
 
 
-class Part(NamedTuple):
-    batch: Batch
-    ids: Integers  # of its rows: those that were asked for, without the omitted ones
+Part = tuple[Batch, Integers]  # with the ids of its rows: those asked for, without the omitted ones
 
 
 def parts_of(
@@ -82,7 +80,7 @@ def read_in_parts(
                 raise
         else:
             if len(records):
-                yield Part(batch, records.ids)
+                yield batch, records.ids
             return
         for half in np.array_split(np.arange(len(gathered)), 2):
             yield from decode(gathered.take(half))
@@ -131,9 +129,8 @@ def _read_outputs(
     """
     parts: list[dict[str, Any]] = []
     kept: list[NDArray[np.bool_]] = []
-    for part in (
-        parts_of(reader, ids if order is None else as_array(ids)[order]) if len(ids) else [as_array(ids)]
-    ):
+    ordered = ids if order is None else as_array(ids)[order]
+    for part in parts_of(reader, ordered) if len(ids) else [as_array(ids)]:
         records, batch = reader.decode(reader.gather(reader.wanted(part)), part, None)
         parts.append(
             {"": batch} if types is None else {name: detach(batch[name], types[name]) for name in types}

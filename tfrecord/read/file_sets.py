@@ -35,11 +35,11 @@ class FileSet:
     features: Features | None
     optional: tuple[str, ...] | None  # the keys that no record need have; None for all
     omissions: Omissions
-    length: int
-    digest: str
     _table: RecordTable | None = None
-    _revision: str | None = None  # of a set that has been unpickled
     manifest: Manifest | None = None  # how the files were found, which a pickle forgets
+    length: int = 0  # a table gives this and the digest
+    digest: str = ""
+    _revision: str | None = None  # of a set that has been unpickled
 
     has_rows = False  # its records are not stored, but made of pieces of others; see rows/view.py
 
@@ -47,13 +47,14 @@ class FileSet:
         self.specs = self.features and allowing_either_half(self.features)  # as a decoder compiles them
         self.decoder = CpuDecoder(self.specs)  # for second reads, which judge a record by its own specs
         if self._table is not None:
+            self.length, self.digest = len(self._table), self._table.digest
             self._adopt(self._table)
 
     @classmethod
     def of_payloads(cls, table: RecordTable, storage: Storage) -> FileSet:
         """Without specs, and with nothing left out."""
         omissions = Omissions(False, 0, np.zeros(0, np.int64))
-        return cls(table.paths, None, storage, None, None, omissions, len(table), table.digest, table)
+        return cls(table.paths, None, storage, None, None, omissions, table)
 
     @classmethod
     def restore(cls, state: Mapping[str, Any]) -> FileSet:
@@ -65,8 +66,8 @@ class FileSet:
             state["features"],
             state.get("optional"),  # the releases before `optional=` read any absent key
             Omissions(**state["omissions"]),
-            state["length"],
-            state["digest"],
+            length=state["length"],
+            digest=state["digest"],
             _revision=state.get("revision"),
         )
 
@@ -146,7 +147,7 @@ class FileSets:
     A record's slot is its position among the records of all the uses. Its address counts each set once.
     """
 
-    def __init__(self, uses: Sequence[FileSet]) -> None:
+    def __init__(self, uses: Sequence[FileSet], table: RecordTable | None = None) -> None:
         self.uses, self.sets = uses, list(dict.fromkeys(uses))
         self.first_slots = offsets_of(np.array([each.length for each in uses], np.int64))
         self.first_addresses = offsets_of(np.array([each.length for each in self.sets], np.int64))
@@ -155,7 +156,7 @@ class FileSets:
         self._shifts = np.array([first_address_of[each] for each in uses]) - self.first_slots[:-1]
         self.has_rows = any(each.has_rows for each in self.sets)
         self._omitting = [each.omissions for each in self.sets if each.omissions.are_possible]
-        self._table: RecordTable | None = None
+        self._table = table
 
     def table(self) -> RecordTable:
         if self._table is None:
@@ -163,13 +164,6 @@ class FileSets:
             kind = next((type(each.table()) for each in self.sets if each.has_rows), RecordTable)
             self._table = tables[0] if len(tables) == 1 else kind.join(tables)
         return self._table
-
-    def with_sets(self, sets: Sequence[FileSet]) -> FileSets:
-        """With each set replaced by one of the same records."""
-        replacements = dict(zip(self.sets, sets, strict=True))
-        replaced = FileSets([replacements[each] for each in self.uses])
-        replaced._table = self.table()
-        return replaced
 
     def addresses_of(self, slots: Integers) -> Integers:
         return (

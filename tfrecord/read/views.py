@@ -58,11 +58,11 @@ class View(ABC):
         """With an item for each file of each use of a set."""
 
     @abstractmethod
+    def _make_state(self, states: States) -> dict[str, Any]: ...
+
     def blend(self) -> Blend | None:
         """None if an epoch simply has each record once."""
-
-    @abstractmethod
-    def _make_state(self, states: States) -> dict[str, Any]: ...
+        return None
 
     def state(self, states: States) -> dict[str, Any]:
         """What `restore` takes: plain values and public classes only, since users store it."""
@@ -134,8 +134,9 @@ class View(ABC):
 
     def with_sets(self, sets: Sequence[FileSet]) -> View:
         """The same ids, for reading only, with each set replaced by one of the same records."""
-        other = copy.copy(self)
-        other.files, other.features = self.files.with_sets(sets), sets[0].features
+        other, replaced = copy.copy(self), dict(zip(self.files.sets, sets, strict=True))
+        other.files = FileSets([replaced[each] for each in self.files.uses], self.table())
+        other.features = sets[0].features
         return other
 
 
@@ -156,9 +157,6 @@ class Whole(View):
 
     def layout(self) -> Layout:
         return _layout_of([self._opened])
-
-    def blend(self) -> None:
-        return None
 
     def _make_state(self, states: States) -> dict[str, Any]:
         return self._opened.state()
@@ -197,9 +195,8 @@ class Selection(View):
             return _thin(whole, np.diff(self.picks.count_below(offsets_of(whole.records))))
         whole, slots = _layout_of(self.files.uses), self.slots(np.arange(len(self)))
         order = slots.argsort(kind="stable")
-        return _thin(whole, np.diff(slots[order].searchsorted(offsets_of(whole.records))))._replace(
-            ids=order.take
-        )
+        records = np.diff(slots[order].searchsorted(offsets_of(whole.records)))
+        return _thin(whole, records)._replace(ids=order.take)
 
     def blend(self) -> Blend | None:
         """The weights hold among whichever sources have a record here."""
@@ -223,12 +220,8 @@ class Selection(View):
         return Blend(parts, tuple(share / total for share in shares), max(1, length))
 
     def _make_state(self, states: States) -> dict[str, Any]:
-        own = {
-            "whole": self.base.state(states),
-            "picks": self.picks.state,
-            "was_opened": self.was_opened,
-        }
-        return {**own, "digest": self.digest, "content_splits": self.content_splits}
+        own = {"picks": self.picks.state, "was_opened": self.was_opened, "digest": self.digest}
+        return {"whole": self.base.state(states), **own, "content_splits": self.content_splits}
 
 
 def _layout_of(uses: Sequence[FileSet]) -> Layout:

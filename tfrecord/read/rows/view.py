@@ -59,10 +59,10 @@ class RowSet(FileSet):
         paths = [path for each in source.files.sets for path in each.paths]
         # The source has the policy for damage. These are only the rows that needed a record which it skips.
         omissions = Omissions(True, 0, np.zeros(0, np.int64))
-        self.left_out: Integers | None
-        self.left_out, length, digest = known or (None, 0, "")
-        super().__init__(paths, None, source.files.sets[0].storage, specs, None, omissions, length, digest)
+        super().__init__(paths, None, source.files.sets[0].storage, specs, None, omissions)
         self.features = public
+        self.left_out: Integers | None
+        self.left_out, self.length, self.digest = known or (None, 0, "")
         if known is None:
             self.table()
 
