@@ -29,4 +29,14 @@ try:
     own_seed = len(list(tfrecord.Loader(ds, 4, shuffle=True, seed=42 + int(rank))))
 except ValueError as error:
     own_seed = str(error)
-print(json.dumps({"seen": seen, "own_seed": own_seed, "in_order": in_order, "shapes": shapes}))
+
+meshes = []
+for shape in ((2, 1), (1, 2)):  # only the second splits the model across the processes
+    mesh = jax.make_mesh(shape, ("data", "model"))
+    try:
+        meshes.append(len(list(tfrecord.Loader(ds, 4, shuffle=True, seed=7))))
+    except ValueError as error:
+        meshes.append(str(error))
+print(
+    json.dumps({"seen": seen, "own_seed": own_seed, "in_order": in_order, "shapes": shapes, "meshes": meshes})
+)

@@ -62,3 +62,5 @@ def test_each_process_of_jax_distributed_takes_its_shard(tmp_path):
     assert "2 ranks are running, and this loader is in order" in first["in_order"]
     assert "rank 0 has seed=42, and rank 1 has seed=43" in first["own_seed"]
     assert "rank 1 has seed=43, and rank 0 has seed=42" in second["own_seed"]
+    assert first["meshes"][0] == second["meshes"][0] == 3
+    assert "the device mesh's axis 'model' need the same batch" in first["meshes"][1]

@@ -6,6 +6,7 @@ import gc
 import os
 import re
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -92,18 +93,9 @@ class ShardRequest:
         return 1 if rank is None or self._find_model_axis(True) else rank.of
 
     def _find_model_axis(self, seek_mesh: bool) -> str | None:
-        """PyTorch keeps no list of its meshes, but each instance refers to its class."""
-        kind = getattr(sys.modules.get("torch.distributed.device_mesh"), "DeviceMesh", None)
-        if seek_mesh and kind and not self._has_sought_mesh:
+        if seek_mesh and not self._has_sought_mesh:
             self._has_sought_mesh = True
-            axes = (
-                name
-                for mesh in gc.get_referrers(kind)
-                if type(mesh) is kind
-                for number, name in enumerate(getattr(mesh, "mesh_dim_names", None) or ())
-                if MODEL_AXIS.search(name) and mesh.size(number) > 1 and _is_alive(mesh, number)
-            )
-            self._model_axis = next(axes, None)
+            self._model_axis = next(filter(MODEL_AXIS.search, _list_axes_across_ranks()), None)
         return self._model_axis
 
 
@@ -158,6 +150,24 @@ def find_workers_seed() -> int | None:
 def _find_worker() -> Any:
     data = sys.modules.get("torch.utils.data")
     return data and data.get_worker_info()
+
+
+def _list_axes_across_ranks() -> Iterator[str]:
+    for mesh in _list_instances("torch.distributed.device_mesh", "DeviceMesh"):
+        for number, name in enumerate(getattr(mesh, "mesh_dim_names", None) or ()):
+            if mesh.size(number) > 1 and _is_alive(mesh, number):
+                yield name
+    for mesh in _list_instances("jax.sharding", "Mesh"):
+        for number, name in enumerate(mesh.axis_names):
+            lines = mesh.devices.swapaxes(number, -1).reshape(-1, mesh.devices.shape[number])
+            if any(len({device.process_index for device in line}) > 1 for line in lines):
+                yield str(name)
+
+
+def _list_instances(module: str, name: str) -> list[Any]:
+    """Neither library lists its meshes, but each instance refers to its class."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return [each for each in gc.get_referrers(kind) if type(each) is kind] if kind else []
 
 
 def _is_alive(mesh: Any, axis: int) -> bool:
