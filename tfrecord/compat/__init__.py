@@ -11,23 +11,23 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
-# For each path, the module that has its names now, and any names that have changed.
-ALIASES: dict[str, tuple[str, dict[str, str]]] = {
-    "tfrecord.features": ("tfrecord", {}),
-    "tfrecord.ragged": ("tfrecord", {}),
-    "tfrecord.index.public": ("tfrecord", {}),
-    "tfrecord.omissions": ("tfrecord.read.file_sets", {"Omissions": "FirstOmissions"}),
-    "tfrecord.storage.seek": ("tfrecord.inflate.seek", {}),
-    "tfrecord.schema.tfds": ("tfrecord.schema.tfds_specs", {}),
-    "tfrecord.schema.tfds.specs": ("tfrecord.schema.tfds_specs", {}),
-    "tfrecord.gpu": ("tfrecord.decode.gpu", {}),
-    "tfrecord.gpu.ragged": ("tfrecord.decode.gpu.ragged", {}),
-    "tfrecord.example_pb2": ("tfrecord.compat.example_pb2", {}),
-    "tfrecord.iterator_utils": ("tfrecord.compat.iterator_utils", {}),
-    "tfrecord.reader": ("tfrecord.compat.reader", {}),
-    "tfrecord.tools": ("tfrecord.compat.tfrecord2idx", {}),
-    "tfrecord.tools.tfrecord2idx": ("tfrecord.compat.tfrecord2idx", {}),
-    "tfrecord.torch.dataset": ("tfrecord.compat.torch_dataset", {}),
+# For each path, the module that has its names now.
+ALIASES = {
+    "tfrecord.features": "tfrecord",
+    "tfrecord.ragged": "tfrecord",
+    "tfrecord.index.public": "tfrecord",
+    "tfrecord.omissions": "tfrecord.read.omissions",
+    "tfrecord.storage.seek": "tfrecord.inflate.seek",
+    "tfrecord.schema.tfds": "tfrecord.schema.tfds_specs",
+    "tfrecord.schema.tfds.specs": "tfrecord.schema.tfds_specs",
+    "tfrecord.gpu": "tfrecord.decode.gpu",
+    "tfrecord.gpu.ragged": "tfrecord.decode.gpu.ragged",
+    "tfrecord.example_pb2": "tfrecord.compat.example_pb2",
+    "tfrecord.iterator_utils": "tfrecord.compat.iterator_utils",
+    "tfrecord.reader": "tfrecord.compat.reader",
+    "tfrecord.tools": "tfrecord.compat.tfrecord2idx",
+    "tfrecord.tools.tfrecord2idx": "tfrecord.compat.tfrecord2idx",
+    "tfrecord.torch.dataset": "tfrecord.compat.torch_dataset",
 }
 
 # For a module, the names that it serves through `attribute`, by the module that has them.
@@ -66,21 +66,18 @@ class AliasFinder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        home, renamed = ALIASES[module.__name__]
-        real = import_module(home)
+        real = import_module(ALIASES[module.__name__])
 
         def look_up(name: str) -> object:
             if name.startswith("__") and name != "__all__":
                 raise AttributeError(name)
-            if hasattr(real, renamed.get(name, name)):
-                return getattr(real, renamed.get(name, name))
-            return attribute(module.__name__, name)
+            return getattr(real, name) if hasattr(real, name) else attribute(module.__name__, name)
 
         vars(module).update(__getattr__=look_up, __dir__=lambda: dir(real))
 
     def get_code(self, name: str) -> CodeType:
         """What `python -m` runs."""
-        return compile(f"from {ALIASES[name][0]} import main; main()", name, "exec")
+        return compile(f"from {ALIASES[name]} import main; main()", name, "exec")
 
 
 def install() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,7 @@ import numpy as np
 from tfrecord.base.arrays import Integers, group_rows
 from tfrecord.decode.cpu import CpuDecoder
 from tfrecord.schema.batches import concatenate, take_rows
-from tfrecord.schema.output import OutputType
-from tfrecord.schema.spec import Features, Spec
+from tfrecord.schema.spec import Features, Wrapper
 from tfrecord.schema.table import Assemble, Decoded, Misfit, Table
 
 SourceOf = Callable[[Integers], Integers]  # from ids to the numbers of their sources
@@ -48,13 +48,9 @@ def joined_specs(sources: Sequence[Features], source_of: SourceOf, merge: Merge 
     return {name: Variant(spec, decode) if name in differing else spec for name, spec in first.items()}
 
 
-class Variant(Spec):
-    def __init__(self, example: Spec, decode: Callable[[Decoded], dict[str, Any]]) -> None:
-        self._example, self._decode = example, decode
-
-    @property
-    def output_type(self) -> OutputType:
-        return self._example.output_type
+@dataclass(frozen=True, repr=False)
+class Variant(Wrapper):
+    decode: Callable[[Decoded], dict[str, Any]]
 
     def compile(self, table: Table, name: str) -> Assemble:
-        return table.joint_output(name, self._decode, self._decode)
+        return table.joint_output(name, self.decode, self.decode)

@@ -128,43 +128,34 @@ class Walk:
         return np.concatenate(parts)
 
 
-class BlockEpoch:
+def block_epoch(
+    sources: list[Ingredient], deal: Deal, shard_id: int, seed: int, rules: BlockRules, consumed: int
+) -> Epoch:
     """Block order, from some position on. A source has no window until it is first drawn on."""
+    position, forks = deal.count_taken(shard_id, consumed), deal.make_forks(shard_id)
+    skipped, walks = forks.draws(0, position), dict[int, Walk]()
+    choose = _draw_in_stretches(partial(_list_sources, forks), deal.length, POSITIONS_AHEAD)
 
-    def __init__(
-        self,
-        sources: list[Ingredient],
-        deal: Deal,
-        shard_id: int,
-        seed: int,
-        rules: BlockRules,
-        consumed: int,
-    ) -> None:
-        self._position, forks = deal.count_taken(shard_id, consumed), deal.make_forks(shard_id)
-        skipped = forks.draws(0, self._position)
-        self._choose = _draw_in_stretches(partial(_list_sources, forks), deal.length, POSITIONS_AHEAD)
-        self._windows = [
-            _list_windows(source, mark, deal.list_pieces(number, shard_id, len(skipped[number])), seed, rules)
-            for number, (source, mark) in enumerate(zip(sources, deal.marks, strict=True))
-        ]
-        self._walks: dict[int, Walk] = {}
+    def take(number: int, count: int, used: list[Window]) -> Integers:
+        if number not in walks:
+            pieces = deal.list_pieces(number, shard_id, len(skipped[number]))
+            walks[number] = Walk(_list_windows(sources[number], deal.marks[number], pieces, seed, rules))
+        return walks[number].take(count, used)
 
-    def __call__(self, positions: Positions) -> Draw:
+    def draw(positions: Positions) -> Draw:
+        nonlocal position
         used: list[Window] = []
-        if len(self._windows) == 1:
-            ids = self._walk(0).take(positions.size, used)
+        if len(sources) == 1:
+            ids = take(0, positions.size, used)
         else:
-            begin, self._position = self._position, self._position + positions.size
-            sources = self._choose(Positions(range(begin, self._position))).ids()
-            counts = np.bincount(sources)
-            drawn = [self._walk(n).take(int(counts[n]), used) for n in np.flatnonzero(counts).tolist()]
-            ids = np.empty_like(sources)
-            ids[sources.argsort(kind="stable")] = np.concatenate([NO_IDS, *drawn])
-        upcoming = chain.from_iterable(walk.ahead for walk in self._walks.values())
-        return Draw(ids.copy, tuple(used), tuple(upcoming))
+            begin, position = position, position + positions.size
+            chosen = choose(Positions(range(begin, position))).ids()
+            counts, ids = np.bincount(chosen), np.empty_like(chosen)
+            drawn = [take(number, int(counts[number]), used) for number in np.flatnonzero(counts).tolist()]
+            ids[chosen.argsort(kind="stable")] = np.concatenate([NO_IDS, *drawn])
+        return Draw(ids.copy, tuple(used), tuple(chain.from_iterable(walk.ahead for walk in walks.values())))
 
-    def _walk(self, source: int) -> Walk:
-        return self._walks.get(source) or self._walks.setdefault(source, Walk(self._windows[source]))
+    return draw
 
 
 def _list_sources(forks: Forks, positions: range) -> Integers:

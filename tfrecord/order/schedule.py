@@ -15,7 +15,7 @@ import numpy as np
 from tfrecord.base.arrays import Integers, as_ids
 from tfrecord.order.blend import Orderable
 from tfrecord.order.course import Course, Deal
-from tfrecord.order.epochs import BlockEpoch, Draw, Epoch, Positions, blended_epoch, list_ids, part_of
+from tfrecord.order.epochs import Draw, Epoch, Positions, blended_epoch, block_epoch, list_ids, part_of
 from tfrecord.order.order import BlockRules, Order, Position, Steps, digest_of, key_for
 
 STATE_VERSION = 2
@@ -278,7 +278,7 @@ class Schedule:
             return sample.draw
         if self.order == "blocks":
             deal = self.course.deal(epoch, steps.num_shards, self.blocks.version)
-            return BlockEpoch(self.course.sources, deal, steps.shard_id, self.seed, self.blocks, consumed)
+            return block_epoch(self.course.sources, deal, steps.shard_id, self.seed, self.blocks, consumed)
         if self.course.blend:
             return blended_epoch(self.course, epoch, seed, steps.size)
         length, key = len(self.view), None if seed is None else key_for(seed, epoch)

@@ -199,14 +199,10 @@ class FileSets:
         return found
 
 
-class FirstOmissions:
-    """Takes the attributes of the first release's `tfrecord.omissions.Omissions`."""
-
-
 def from_first_release(state: Mapping[str, Any]) -> dict[str, Any]:
     """A `Dataset`'s state in version 1, from the private attributes that the first release pickled."""
     old = dict(state)
-    omissions = vars(old.pop("_omissions"))
+    omissions = vars(old.pop("_omissions"))  # the class is ours, but the attributes are that release's
     reader = {name: old.pop(f"_{name}") for name in ("paths", "index", "features", "length", "digest")}
     reader["storage"] = old.pop("_storage").settings()
     reader["omissions"] = {

@@ -117,13 +117,19 @@ def allowing_either_half(features: Features) -> Features:
 
 
 @dataclass(frozen=True, repr=False)
-class EitherHalf(Spec):
+class Wrapper(Spec):
+    """Gives the output of another spec, in a way of its own."""
+
     spec: Spec
-    keys: frozenset[str]
 
     @property
     def output_type(self) -> OutputType:
         return self.spec.output_type
+
+
+@dataclass(frozen=True, repr=False)
+class EitherHalf(Wrapper):
+    keys: frozenset[str]
 
     @property
     def runs_on_device(self) -> bool:
