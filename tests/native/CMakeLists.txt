@@ -5,12 +5,25 @@ option(LIBFUZZER "Also link each target with libFuzzer" OFF)
 
 add_subdirectory(../../tfrecord/csrc core)
 
+# With SIMDe (apt install libsimde-dev), a processor without AVX-512 tests that back end too.
+find_path(SIMDE simde/x86/avx512.h)
+add_library(tested_core INTERFACE)
+target_link_libraries(tested_core INTERFACE tfrecord_core)
+if(SIMDE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_library(emulated STATIC emulated_avx512.cpp)
+  target_include_directories(emulated SYSTEM PRIVATE ${SIMDE})
+  target_compile_options(emulated PRIVATE -mavx2 -mbmi2 -Wno-psabi)
+  target_compile_definitions(emulated INTERFACE EMULATES_AVX512)
+  target_link_libraries(emulated PRIVATE tfrecord_core)
+  target_link_libraries(tested_core INTERFACE emulated)
+endif()
+
 add_executable(backends backends.cpp)
-target_link_libraries(backends tfrecord_core)
+target_link_libraries(backends tested_core)
 
 add_library(targets STATIC damage_program.cpp fuzz_example.cpp fuzz_framing.cpp fuzz_pieces.cpp
   fuzz_recovery.cpp fuzz_string.cpp)
-target_link_libraries(targets PUBLIC tfrecord_core)
+target_link_libraries(targets PUBLIC tested_core)
 
 add_executable(replay replay.cpp)
 target_link_libraries(replay targets)

@@ -114,11 +114,13 @@ void check_backend() {
 }  // namespace tfr
 
 int main() {
-  for (const tfr::Backend& each : tfr::backends()) {
+  for (const tfr::Backend& each : tfr::tested_backends()) {
     std::puts(each.name);
     std::fflush(stdout);
-    CHECK(tfr::select_backend(each.name) && tfr::backend.crc32c == each.crc32c);
+    tfr::backend = each;
     tfr::check_backend();
   }
+  for (const tfr::Backend& each : tfr::backends())
+    CHECK(tfr::select_backend(each.name) && tfr::backend.name == each.name);
   CHECK(!tfr::select_backend("abacus"));
 }

@@ -38,6 +38,22 @@ class Input {
   const u8 *next_, *end_;
 };
 
+VarintFunction decode_varints_emulated;
+
+// This processor's back ends, and then AVX-512 in software if it was built.
+inline std::vector<Backend> tested_backends() {
+  std::vector<Backend> all = backends();
+#ifdef EMULATES_AVX512
+  for (Backend each : backends()) {
+    if (std::string_view(each.name) != "avx2") continue;
+    each.name = "emulated avx512";
+    each.decode_varints = decode_varints_emulated;
+    all.push_back(each);
+  }
+#endif
+  return all;
+}
+
 inline u32 masked_crc(const u8* data, size_t size) { return mask_crc(crc32c(data, size)); }
 
 void fuzz_example(Input input);

@@ -246,7 +246,7 @@ void fuzz_example(Input input) {
 
   const Decoder decoder = make_decoder(column);
   const Batch batch{buffer.data(), starts.data(), sizes.data(), rows};
-  for (const Backend& each : backends()) {
+  for (const Backend& each : tested_backends()) {
     backend = each;
     std::vector<u32> status(rows);
     decode(decoder, column, batch, status.data());

@@ -35,7 +35,8 @@ def replay(command, folder, share=1):
 # One test for each build, so that parallel workers do not each make their own.
 def test_back_ends_and_fuzz_targets_under_sanitizers(tmp_path):
     programs = build(tmp_path / "build", "g++", f"-Og -g1 {SANITIZERS}", WITH_OPTIM="OFF")
-    assert run(programs / "backends") == _native.backends()
+    can_emulate = "avx2" in _native.backends() and any(programs.glob("libemulated.*"))
+    assert run(programs / "backends") == _native.backends() + ["emulated avx512"] * can_emulate
     replay([programs / "replay"], tmp_path)
 
 
