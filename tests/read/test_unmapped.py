@@ -1,17 +1,22 @@
 """Files that are not mapped, or not in memory, are read in few and overlapping requests."""
 
+import gzip
 import os
+from functools import partial
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from tests.support import files, numbered
 from tests.support.numbered import flat
 from tfrecord import Dataset, Loader
+from tfrecord.order import order
 from tfrecord.read import gather
 from tfrecord.read.gather import Gatherer
+from tfrecord.read.indirect import IndirectFiles
 
 PAYLOADS = [numbered.payload(n, 400) for n in range(20_000)]
 
@@ -34,15 +39,42 @@ def test_block_order_makes_no_read_call_for_each_record(path, monkeypatch, resid
     assert count_read_calls() - before < len(PAYLOADS) / 50
 
 
-def test_the_first_batch_does_not_wait_for_its_window(path, monkeypatch):
-    def fail(*_):
-        raise RuntimeError("the window is not there")
+def fail(*_):
+    raise RuntimeError("the window is not there")
 
+
+@pytest.mark.parametrize("batch_size", [32, 4096])
+def test_the_first_batch_does_not_wait_for_its_window(path, monkeypatch, batch_size):
     monkeypatch.setattr(Gatherer, "prepare", fail)
-    batches = iter(Loader(Dataset(path), 32, shuffle="blocks"))
-    assert len({*next(batches)} & {*PAYLOADS}) == 32
+    batches = iter(Loader(Dataset(path), batch_size, shuffle="blocks"))
+    assert len({*next(batches)} & {*PAYLOADS}) == batch_size
     with pytest.raises(RuntimeError, match="window"):
         next(batches)
+
+
+@pytest.mark.parametrize("kind", ["remote", "gzip"])
+def test_the_first_batch_waits_only_for_its_runs_and_none_is_read_twice(path, monkeypatch, kind):
+    if kind == "gzip":
+        files.write(path, PAYLOADS, partial(gzip.compress, compresslevel=1))
+    else:
+        fsspec.filesystem("memory").put_file(path, path := f"memory://{path}")
+    ds, reads, read = Dataset(path), [], IndirectFiles.read
+    ids = {payload: number for number, payload in enumerate(PAYLOADS)}
+    new_loader = partial(Loader, ds, 8, shuffle="blocks", seed=1)
+    monkeypatch.setattr(order, "RUN_BYTES", 99 * 416 // 2 + 1)  # so that 100 records are read together
+
+    def note_read(self, records, *places):
+        reads.append(records.ids.tolist())
+        read(self, records, *places)
+
+    monkeypatch.setattr(IndirectFiles, "read", note_read)
+    epoch = [ids[payload] for payload in flat(new_loader())]
+    assert sorted(epoch) == sorted(flat(reads)) == [*range(len(PAYLOADS))]
+    assert {each // 100 for each in reads[0]} == {each // 100 for each in epoch[:8]}
+
+    readers = iter([read])
+    monkeypatch.setattr(IndirectFiles, "read", lambda *arguments: next(readers, fail)(*arguments))
+    assert [ids[payload] for payload in next(iter(new_loader()))] == epoch[:8]
 
 
 def test_a_file_that_is_not_in_memory_gives_the_same_blocks(path):

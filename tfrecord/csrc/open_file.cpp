@@ -151,9 +151,9 @@ void OpenFile::load_huge_pages(u64 offset, u64 size, Descriptor& spare) const {
     u8 pages[kHugePage / kSmallPage] = {};
     if (mincore(mapped, kHugePage, pages) != 0) return;
     const auto cached = std::count_if(std::begin(pages), std::end(pages), [](u8 page) { return page & 1; });
-    if (cached > 16) continue;
+    if (2 * static_cast<size_t>(cached) > std::size(pages)) continue;
     const int fd = descriptor(spare);
-    if (cached != 0) {  // a few pages, such as a first batch's, would stand in the folio's way
+    if (cached != 0) {  // small pages, such as a first batch's, would stand in the folio's way
       madvise(mapped, kHugePage, MADV_DONTNEED);
       posix_fadvise(fd, static_cast<off_t>(at), kHugePage, POSIX_FADV_DONTNEED);
     }

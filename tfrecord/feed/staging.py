@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from tfrecord import _native
-from tfrecord.base.arrays import Integers, distinct, offsets_of
+from tfrecord.base.arrays import Integers, are_among, distinct, offsets_of
 from tfrecord.base.buffers import Allocate, fresh
 from tfrecord.base.profiling import stage
 from tfrecord.base.workers import Task, Workers
@@ -36,7 +36,7 @@ class Stager:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._staged: dict[Window, Staged] = {}
+        self._staged: dict[Window, list[Staged]] = {}  # each window's parts
         self._has_begun = False
         # A compressed file goes on from where the last window ended, so one thread takes them in order.
         self.workers = Workers(1, "tfrecord-read")
@@ -45,28 +45,45 @@ class Stager:
         """Starts on the draw's windows and the upcoming ones, and forgets all others."""
         if not (draw.windows or self._staged):
             return []
-        is_first, self._has_begun = not self._has_begun, True
-        own = self._read_alone(draw) if is_first and self._reader.table.all_direct else None
+        own = [] if self._has_begun else self._begin(draw)
         self._staged = {
-            window: self._staged.get(window) or self.workers.submit(partial(_stage, self._reader, window))
+            window: self._staged.get(window) or [self._submit(window.ids)]
             for window in dict.fromkeys(draw.windows + draw.upcoming)
         }
-        return [own] if own else [self._staged[window] for window in draw.windows]
+        return own or [part for window in draw.windows for part in self._staged[window]]
 
-    def _read_alone(self, draw: Draw) -> Staged | None:
-        """The first step's records come before their windows, if that is much quicker."""
-        ids, size = draw.ids(), self._reader.table.mean_size
-        if 4 * len(ids) * max(size, LARGE_RECORD) > order.WINDOW_BYTES:
-            return None
-        return self.workers.submit(partial(_read_window, self._reader, ids, fresh))
+    def _begin(self, draw: Draw) -> list[Staged]:
+        """Puts first what the first step needs: its records, or their runs where each read is costly."""
+        reader, ids, self._has_begun = self._reader, draw.ids(), True
+        if reader.table.all_direct:
+            read = partial(_read_window, reader, ids, fresh)
+            return [] if reader.gatherer.is_settled() else [self.workers.submit(read)]
+        max_length = 1 + int(2 * order.RUN_BYTES / reader.table.mean_size)
+        parts = {window: _split_by_runs(window.ids, ids, max_length) for window in draw.windows}
+        own = [self._submit(needed) for needed, _ in parts.values()]
+        for first, (window, (_, rest)) in zip(own, parts.items(), strict=True):
+            self._staged[window] = [first, self._submit(rest)] if len(rest) else [first]
+        return own
+
+    def _submit(self, ids: Integers) -> Staged:
+        return self.workers.submit(partial(_stage, self._reader, ids))
 
 
-def _stage(reader: Reader, window: Window) -> Records | None:
+def _split_by_runs(ids: Integers, wanted: Integers, max_length: int) -> tuple[Integers, Integers]:
+    """The runs of neighbouring ids that have a wanted one, and the others."""
+    ids = distinct(ids)
+    firsts = np.maximum.accumulate(np.where(np.diff(ids, prepend=0) > 1, ids, 0))
+    runs = ids - (ids - firsts) % max_length
+    is_needed = are_among(runs, runs[are_among(ids, wanted)])
+    return ids[is_needed], ids[~is_needed]
+
+
+def _stage(reader: Reader, ids: Integers) -> Records | None:
     """For a map, or for large records in a local plain file, it is enough to tell the kernel."""
     with stage("gather window"):
-        if reader.table.all_direct and (reader.prepare(window.ids) or reader.table.mean_size >= LARGE_RECORD):
+        if reader.table.all_direct and (reader.prepare(ids) or reader.table.mean_size >= LARGE_RECORD):
             return None
-        return _read_window(reader, window.ids, reader.window_buffers.take)
+        return _read_window(reader, ids, reader.window_buffers.take)
 
 
 def _read_window(reader: Reader, ids: Integers, allocate: Allocate) -> Records | None:

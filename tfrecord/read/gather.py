@@ -49,9 +49,13 @@ class Gatherer:
         if self._indirect:
             self._indirect.close()
 
+    def is_settled(self) -> bool:
+        """Whether all the local data stays mapped, and recent batches have found it in memory."""
+        return self._local.is_settled()
+
     def prepare(self, addresses: Callable[[], Integers]) -> bool:
         """Starts bringing a window of local records in from the disk. Returns whether maps hold them all."""
-        return self._local.is_settled() or self._local.prepare(*self._table.locate(np.sort(addresses()))[:3])
+        return self.is_settled() or self._local.prepare(*self._table.locate(np.sort(addresses()))[:3])
 
     def gather(
         self,
