@@ -12,6 +12,7 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS
   tfrecord/csrc/python/bind_ids.cpp
   tfrecord/csrc/python/bind_inflate.cpp
   tfrecord/csrc/python/bind_keys.cpp
+  tfrecord/csrc/python/bind_large.cpp
   tfrecord/csrc/python/bind_pieces.cpp
   tfrecord/csrc/python/bind_scan.cpp
   tfrecord/csrc/python/bind_strings.cpp

@@ -125,6 +125,11 @@ def check(buffer: _Array, starts: _Array, sizes: _Array, status: _Array) -> None
 def sound_bounds(buffer: Buffer | _Array) -> _Array:
     """The bytes of int64s: where each sound record at the buffer's start begins, and where the last ends."""
 
+def read_sparse(
+    fd: int, offset: int, buffer: Buffer, min_string: int, peek: int
+) -> tuple[list[int], dict[int, bytes]]:
+    """The bounds of the sound records that fit in the buffer, and by place the strings it lacks."""
+
 def copy_ranges(
     source: _Array, source_starts: _Array, sizes: _Array, target: _Array, target_starts: _Array
 ) -> None: ...

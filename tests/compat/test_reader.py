@@ -14,7 +14,7 @@ import tfrecord
 from tests.compat.programs import shown
 from tests.support import files, wire
 from tests.support.oracle import parse
-from tfrecord.compat import large, rows, stream
+from tfrecord.compat import rows, stream
 from tfrecord.compat.messages import KINDS
 from tfrecord.scan import forward
 
@@ -34,9 +34,10 @@ def small_blocks(tmp_path, monkeypatch):
 def small_is_large(monkeypatch):
     """Gives a list, to which each block that is read with its strings apart adds them."""
     apart, strings = [], stream.Block.strings
-    monkeypatch.setattr(large, "MIN_STRING_SIZE", 2)
-    monkeypatch.setattr(large, "MIN_RECORD_SIZE", 0)
-    monkeypatch.setattr(large, "PEEK_SIZE", 1)
+    monkeypatch.setattr(stream, "MIN_STRING_SIZE", 2)
+    monkeypatch.setattr(stream, "MIN_RECORD_SIZE", 0)
+    monkeypatch.setattr(stream, "PEEK_SIZE", 1)
+    monkeypatch.setattr(stream, "BLOCK_SIZE", 2000)
     monkeypatch.setattr(
         stream.Block, "strings", lambda *given: apart.extend(given[0].apart) or strings(*given)
     )

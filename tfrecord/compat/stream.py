@@ -6,25 +6,30 @@ record at once, and use an index only to choose where to start and stop.
 
 from __future__ import annotations
 
+import mmap
 import os
 import shlex
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from tfrecord import _native
 from tfrecord.base.arrays import Integers
 from tfrecord.base.buffers import Buffer
 from tfrecord.base.text import decode_text
 from tfrecord.base.urls import as_path
-from tfrecord.compat.large import read_large
 from tfrecord.errors import Damage, DamageError
-from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE
+from tfrecord.format.framing import FRAMING_SIZE, HEADER_SIZE, MAX_PAYLOAD_SIZE, header_is_sound
 from tfrecord.scan.forward import NoRecordAt, read_forward
 from tfrecord.scan.scanner import ScanOptions, scan_file
 from tfrecord.storage import Path, Storage
 from tfrecord.storage.files import File
 from tfrecord.storage.local import LocalFile
+
+MIN_STRING_SIZE = MIN_RECORD_SIZE = 64 << 10  # for a string to be read apart from its record
+BLOCK_SIZE, PEEK_SIZE = 8 << 20, 1 << 10
 
 Shard = tuple[int, int]  # its number, and how many there are
 
@@ -73,6 +78,31 @@ def read_blocks(
             yield from indexed.blocks(start, end, for_values)
 
 
+def read_large(file: LocalFile, offset: int, end: int) -> Iterator[Block]:
+    """Reads large strings straight into `bytes` of their own, for as long as that pays and all is sound."""
+    goal = 0  # so that the first block comes soon
+    while header_is_sound(header := file.read(offset, HEADER_SIZE)):
+        size = int.from_bytes(header[:8], "little") + FRAMING_SIZE
+        if size > min(end - offset, MAX_PAYLOAD_SIZE) or (goal == 0 and size < MIN_RECORD_SIZE):
+            return
+        _keep_freed_strings()
+        # Most of it is never touched, and numpy would ask for huge pages.
+        data = memoryview(mmap.mmap(-1, min(max(size, goal), end - offset), mmap.MAP_PRIVATE))
+        bounds, strings = _native.read_sparse(file.fd, offset, data, MIN_STRING_SIZE, PEEK_SIZE)
+        if (records := len(bounds) - 1) == 0:
+            return
+        yield Block(file.path, offset, data, np.array(bounds[:-1]), np.diff(bounds), strings)
+        if sum(map(len, strings.values())) < records * MIN_RECORD_SIZE // 2:
+            return
+        offset, goal = offset + bounds[-1], BLOCK_SIZE
+
+
+@cache
+def _keep_freed_strings() -> None:
+    """glibc keeps twice the largest block that it has freed. With less, strings keep getting new pages."""
+    np.empty(3 * BLOCK_SIZE, np.uint8)
+
+
 class IndexedFile:
     """A file, and the offsets that its text index lists, if it has one. They count uncompressed bytes."""
 
@@ -102,9 +132,8 @@ class IndexedFile:
         reached, records = start, 0
         if for_values and isinstance(file := self._file, LocalFile):
             for each in read_large(file, start, file.size if end is None else min(end, file.size)):
-                bounds = np.array(each.bounds)
-                yield Block(file.path, reached, each.data, bounds[:-1], np.diff(bounds), each.strings)
-                reached, records = reached + each.bounds[-1], records + len(bounds) - 1
+                yield each
+                reached, records = reached + int(each.sizes.sum()), records + len(each.sizes)
         try:
             for chunk in read_forward(self._file, reached, end):
                 if isinstance(chunk, Damage):

@@ -109,6 +109,7 @@ NB_MODULE(_native, module) {
   bind_strings(module);
   bind_ids(module);
   bind_keys(module);
+  bind_large(module);
   bind_batches(module);
   bind_pieces(module);
   bind_write(module);

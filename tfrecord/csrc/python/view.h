@@ -47,6 +47,7 @@ void bind_files(nb::module_& module);
 void bind_inflate(nb::module_& module);
 void bind_ids(nb::module_& module);
 void bind_keys(nb::module_& module);
+void bind_large(nb::module_& module);
 void bind_batches(nb::module_& module);
 void bind_pieces(nb::module_& module);
 void bind_write(nb::module_& module);
