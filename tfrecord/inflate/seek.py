@@ -33,6 +33,8 @@ MIN_SPAN_WITH_WINDOW = 1792 << 10  # so that the windows take less than 2% of th
 MAX_HELD = 16 << 20  # of a span's stored bytes; a longer span is read twice, to check and to inflate
 READ_SIZE = 1 << 20
 
+ReadView = Callable[[int, int], bytes | memoryview]
+
 
 class Point(NamedTuple):
     offset: int  # in the content
@@ -120,7 +122,7 @@ class SpanMismatch(Exception):
 class Span:
     """The content from one seek point to the next, which can be inflated forward."""
 
-    def __init__(self, read: Read, codec: Codec, points: SeekPoints, number: int, data_size: int) -> None:
+    def __init__(self, read: ReadView, codec: Codec, points: SeekPoints, number: int, data_size: int) -> None:
         """Checks the stored bytes first, and raises SpanMismatch."""
         point = points[number]
         self.position, self.end = (
@@ -128,7 +130,7 @@ class Span:
             points[number + 1].offset if number + 1 < len(points) else data_size,
         )
         self._codec, self._at, self._stored_end = codec, point.first_bit // 8, point.stored_end
-        self._read: Callable[[int, int], bytes | memoryview] = read
+        self._read = read
         if 0 < self._stored_end - self._at <= MAX_HELD:
             held, first = memoryview(read(self._at, self._stored_end - self._at)), self._at
             self._read = lambda offset, size: held[offset - first : offset - first + size]

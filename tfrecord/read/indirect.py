@@ -210,6 +210,11 @@ class CompressedFile:
         ):
             task()
 
+    def _read(self, offset: int, size: int) -> memoryview:
+        """A paused span holds its stored bytes for long, so malloc would keep giving fresh pages."""
+        stored = _scratch.take(size).data
+        return stored[: self.file.read_into(offset, stored)]
+
     def _inflate(self, number: int, wanted: Wanted, rows: slice) -> None:
         offsets, sizes, starts = wanted.offsets[rows], wanted.sizes[rows], wanted.starts[rows]
         begin = max(int(offsets[0]), int(self._bounds[number]))
@@ -217,9 +222,7 @@ class CompressedFile:
         tail_start = max(begin, int(offsets[-1]), end - MAX_TAIL)
         span, tail = self._paused.pop(number, (None, wanted.buffer[:0]))
         if span is None or span.position - len(tail) > begin or span.position >= end:
-            span = Span(
-                self.file.read, self._codec, self._reachable.points, number, self._reachable.data_size
-            )
+            span = Span(self._read, self._codec, self._reachable.points, number, self._reachable.data_size)
         elif span.position > begin:
             wanted.take_from(tail, span.position - len(tail), rows)
             begin = span.position

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import os
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -24,7 +23,7 @@ from tfrecord.scan.codec import detect_codec
 from tfrecord.scan.scanner import Scan, ScanOptions, scan_file
 from tfrecord.scan.second_read import confirmed
 from tfrecord.storage.files import File
-from tfrecord.storage.local import LocalFile, with_path
+from tfrecord.storage.local import LocalFile
 from tfrecord.storage.streams import MIB, Pipe, Source
 
 FIRST_READ_SIZE = 64 << 10  # many programs look at one record only
@@ -280,20 +279,11 @@ class LocalContent(Source):
     """Fills a buffer directly. One more copy would make large records three times as slow."""
 
     def __init__(self, file: LocalFile) -> None:
-        self._file, self.size = file, file.size
+        self._file, self.size, self.read_into = file, file.size, file.read_into
 
     def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
         for start in range(offset, offset + size, READ_SIZE):
             yield memoryview(self._file.read(start, min(READ_SIZE, offset + size - start)))
-
-    def read_into(self, offset: int, buffer: memoryview) -> int:
-        done = 0
-        try:
-            while done < len(buffer) and (more := os.preadv(self._file.fd, [buffer[done:]], offset + done)):
-                done += more
-        except OSError as error:
-            raise with_path(self._file.path, error) from None
-        return done
 
 
 def _fill(buffer: memoryview, start: memoryview, source: Source, offset: int) -> memoryview:

@@ -59,6 +59,15 @@ class LocalFile(File):
             raise with_path(self.path, error) from None
         return data
 
+    def read_into(self, offset: int, target: memoryview) -> int:
+        target, done = target[: max(0, self.size - offset)], 0
+        try:
+            while done < len(target) and (more := os.preadv(self.fd, [target[done:]], offset + done)):
+                done += more
+        except OSError as error:
+            raise with_path(self.path, error) from None
+        return done
+
     def for_scan(self) -> tuple[tuple[int, int], Read]:
         return (self.fd, self.size), self.read
 
