@@ -98,6 +98,16 @@ def test_files_inside_payloads_read_right_with_any_thread_count(path, monkeypatc
             assert (scan.boundaries.tolist(), scan.damage) == (files.boundaries(payloads), [])
 
 
+@pytest.mark.parametrize("odd_size", [0, 1 << 19, (1 << 19) + 1])
+def test_a_wrong_guess_that_large_records_are_of_one_size_changes_nothing(path, monkeypatch, odd_size):
+    monkeypatch.setattr(scanner, "PIECE_SIZE", 700_000)
+    nested = frame(b"") * (1 << 15)  # it has a sound header at every multiple of 16
+    payloads = [nested] * 3 + [bytes(odd_size)] + [bytes(4) + nested[:-4]] * 4
+    with Storage().open(str(files.write(path, payloads))) as file:
+        scan = scanner.scan_file(file, scanner.ScanOptions(threads=3))
+    assert (scan.boundaries.tolist(), scan.damage) == (files.boundaries(payloads), [])
+
+
 def test_a_payload_full_of_records_is_one_record_even_when_it_fails_its_crc(path):
     data = flipped(frame(DATA), 12 + 14) + frame(b"next")
     assert spans(damage_in(path, data)) == [("data_crc", 0, len(DATA) + 16, 0)]

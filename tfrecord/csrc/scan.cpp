@@ -18,9 +18,11 @@ struct Run {
   std::vector<u32> crcs;
 };
 
-Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
+// With a `stride`, the header is looked for only where it would be if all records had that size.
+Run follow(Prober& prober, u64 begin, u64 end, u64 stride, const ScanOptions& options) {
+  if (stride != 0) begin += (stride - begin % stride) % stride;
   // Where headers are this rare, hopping is cheaper than looking for one.
-  const u64 search_limit = options.verify ? options.piece_size : 256 << 10;
+  const u64 search_limit = stride != 0 ? 1 : options.verify ? options.piece_size : 256 << 10;
   Run run;
   const std::optional<u64> header = prober.find_header(begin, std::min(end, begin + search_limit));
   if (!header) return run;
@@ -51,7 +53,7 @@ Run follow(Prober& prober, u64 begin, u64 end, const ScanOptions& options) {
   return run;
 }
 
-std::vector<Run> follow_pieces(Source& source, const ScanOptions& options) {
+std::vector<Run> follow_pieces(Source& source, u64 stride, const ScanOptions& options) {
   struct Abandoned {};
   const u64 size = source.size(), piece_size = options.piece_size;
   if (size <= std::min<u64>(piece_size, BlockReader::kMaxBlockSize)) return {};
@@ -62,7 +64,8 @@ std::vector<Run> follow_pieces(Source& source, const ScanOptions& options) {
   const auto work = [&](const std::function<void(u64)>& on_read) {
     Prober prober(source, options.examples, on_read);
     for (size_t piece; (piece = next_piece++) < runs.size();) {
-      runs[piece] = follow(prober, piece * piece_size, std::min(size, (piece + 1) * piece_size), options);
+      runs[piece] =
+          follow(prober, piece * piece_size, std::min(size, (piece + 1) * piece_size), stride, options);
     }
   };
   const auto help = [&] {
@@ -93,9 +96,12 @@ std::vector<Run> follow_pieces(Source& source, const ScanOptions& options) {
   return runs;
 }
 
-// Many small records are all a file has to offer threads when payloads are not read.
-bool worth_threads(Prober& prober, const ScanOptions& options) {
-  return options.verify || prober.probe(0, false).length < 512 << 10;
+// When payloads are not read, a search between large records costs more than it gains. They are often tensors
+// of one size, though. Gives 0 where a search pays.
+u64 guess_stride(Prober& prober, const ScanOptions& options) {
+  if (options.verify) return 0;
+  const Record first = prober.probe(0, false);
+  return first.state == Record::kWhole && first.length >= 512 << 10 ? first.end() : 0;
 }
 
 class Scanner {
@@ -105,7 +111,7 @@ class Scanner {
 
   Scan run() && {
     std::vector<Run> runs;
-    if (source_.concurrent() && worth_threads(prober_, options_)) runs = follow_pieces(source_, options_);
+    if (source_.concurrent()) runs = follow_pieces(source_, guess_stride(prober_, options_), options_);
     auto run = runs.begin();
     for (std::optional<u64> offset = 0; offset;) {
       while (run != runs.end() && (run->records == 0 || run->begin < *offset)) ++run;
