@@ -125,6 +125,10 @@ void Encoder::add_column(FeatureColumn column) {
     column.all.count /= rows_;
   }
   if (!fits || left != 0) throw std::invalid_argument("a column's values do not fit its rows");
+  // Batch sizes are powers of two. Without a gap, a row's values would all fall in one set of the cache.
+  constexpr size_t kLine = 64;
+  if (column.all.kind == kInt64List) integers.resize(integers.size() + kLine / sizeof(i64));
+  if (column.all.kind == kFloatList) floats.resize(floats.size() + kLine / sizeof(float));
   columns_.push_back(std::move(column));
 }
 
