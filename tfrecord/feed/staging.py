@@ -22,7 +22,7 @@ from tfrecord.order.order import Window
 from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Reader
 
-IN_ORDER_WINDOW_BYTES = 4 << 20  # for each thread
+IN_ORDER_WINDOW_BYTES = 8 << 20  # for each thread
 LARGE_RECORD = 32 << 10  # about the bytes that cost as much to copy as one more read does
 STEP_COST = 1 << 10  # about the bytes that a waiting step takes
 
