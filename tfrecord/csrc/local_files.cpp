@@ -16,6 +16,7 @@ namespace {
 constexpr u64 kMinMappedOnce = 64 << 10;  // a shorter read gains less from a map than its page faults cost
 constexpr u64 kMinReleased = 64 << 20, kMaxReleased = 512 << 20;  // of a set that cannot stay mapped
 constexpr u64 kReadAhead = 16 << 20, kMinLoaded = 3 << 20;
+constexpr size_t kBurst = 32;     // stretches whose pages are looked up together
 constexpr int kQuietBatches = 8;  // without a read from the disk, after which the data counts as in memory
 
 i64 disk_reads(int who) {
@@ -217,6 +218,7 @@ class LocalFiles::Batch {
     const bool sound = guarded([&] {
       for (; next_ < end && copied_ < goal && is_copied(stretches_[next_]); ++next_) {
         checkpoint();
+        if (next_ % kBurst == 0) prefetch_pages(next_ + kBurst);
         if (next_ + kAhead < stretches_.size()) {
           const Stretch& later = stretches_[next_ + kAhead];
           const Span map = files_[later.place]->map();
@@ -229,6 +231,17 @@ class LocalFiles::Batch {
       }
     });
     return sound && next_ != first;
+  }
+
+  // Each scattered record misses the TLB, and the page walks overlap only if they are asked for in a row.
+  __attribute__((always_inline)) void prefetch_pages(size_t from) const {
+    for (size_t at = from; at < std::min(from + kBurst, stretches_.size()); ++at) {
+      const Stretch& stretch = stretches_[at];
+      const Span map = files_[stretch.place]->map();
+      if (stretch.offset + stretch.size > map.size()) continue;
+      __builtin_prefetch(map.begin + stretch.offset);
+      __builtin_prefetch(map.begin + stretch.offset + stretch.size - 1);
+    }
   }
 
   void read_one() {
