@@ -298,3 +298,14 @@ def test_ragged_values_are_reused_only_once_nothing_views_them():
     assert values(0).ctypes.data == address
     assert other[0] == 1
     del in_its_place
+
+
+def test_masks_in_a_batch_that_is_written_past_the_cache():
+    lists = np.random.default_rng(0).integers(0, 128, (8, 101))
+    lists[1, 0], lists[2, 100], lists[3, 50] = 128, 1 << 40, -1
+    payloads = [serialize({"a": each}) for each in lists] * 2600
+    decoder = CpuDecoder({"a": Fixed("int64", 101)})
+    assert (out := decode_all(decoder, payloads)["a"]).nbytes > 16 << 20
+    assert (out.reshape(-1, *lists.shape) == lists).all()
+    # As many bytes as there should be values, but one value fewer.
+    assert decode_all(decoder, [*payloads, serialize({"a": [*lists[0, :99], 128]})]) is None

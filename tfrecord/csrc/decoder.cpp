@@ -1,7 +1,12 @@
 #include "decoder.h"
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <new>
 #include <numeric>
 #include <stdexcept>
@@ -12,11 +17,32 @@
 namespace tfr {
 namespace {
 
+constexpr u64 kMinStreamedOutputs = 16 << 20;  // of a batch; they leave the cache before anybody reads them
+
+// Writes a long list of one-byte varints, such as a mask, as int64s past the cache, which spares reading that
+// memory first. Returns false, having written nothing, for any other list.
+bool stream_small_integers([[maybe_unused]] Span run, [[maybe_unused]] u8* out) {
+#ifdef __x86_64__
+  if (run.size() < 64 || std::accumulate(run.begin, run.end, u8{0}, std::bit_or<u8>()) >= 0x80) return false;
+#pragma GCC unroll 8
+  for (size_t at = 0; at < run.size(); ++at)
+    _mm_stream_si64(reinterpret_cast<long long*>(out) + at, run.begin[at]);
+  return true;
+#else
+  return false;
+#endif
+}
+
 // Writes one list, run by run, to a dense row or to the end of a ragged output.
 class ListWriter {
  public:
-  ListWriter(const Column& column, const u8* buffer, u8* row, ByteVector* values)
-      : column_(column), value_size_(value_size(column)), buffer_(buffer), row_(row), values_(values) {}
+  ListWriter(const Column& column, const u8* buffer, u8* row, ByteVector* values, bool streaming = false)
+      : column_(column),
+        value_size_(value_size(column)),
+        buffer_(buffer),
+        row_(row),
+        values_(values),
+        streaming_(streaming) {}
 
   Code write(Message feature, const std::string& defaults) {
     if (column_.content == Content::kCount) return write_count(feature, defaults);
@@ -127,6 +153,11 @@ class ListWriter {
   }
 
   bool write_integers(Span run) {
+    if (streaming_ && column_.dtype == Dtype::kI64 && run.size() == room() &&
+        stream_small_integers(run, reserve(room()))) {
+      commit(run.size());
+      return true;
+    }
     const u8* p = run.begin;
     if (const u64 most = std::min(room(), run.size()); most != 0)
       commit(backend.decode_varints(p, run.end, reserve(most), most, column_.dtype));
@@ -147,6 +178,7 @@ class ListWriter {
   const u8* const buffer_;
   u8* const row_;
   ByteVector* const values_;
+  const bool streaming_;
   u64 seen_ = 0, runs_ = 0;
   bool out_of_range_ = false, wrong_size_ = false;
 };
@@ -298,7 +330,7 @@ class Decoder::Tile {
     }
   }
 
-  void write_dense(u32 number, u8* output) {
+  void write_dense(u32 number, u8* output, bool streaming) {
     const Column& column = decoder_.columns_[number];
     u8* const out = output + first_ * column.row_size + column.row_offset;
     u32 left = ~0u >> (32 - rows_);
@@ -322,7 +354,7 @@ class Decoder::Tile {
         if (const i64 hole = column.output == batch_.bypassed_output ? batch_.holes[first_ + row] : -1;
             hole >= 0)
           return is_string(feature, batch_.buffer + hole, column.count) ? Code::kOk : Code::kWrongCount;
-        return ListWriter(column, batch_.buffer, out + row * column.row_size, nullptr)
+        return ListWriter(column, batch_.buffer, out + row * column.row_size, nullptr, streaming)
             .write(feature, decoder_.defaults_);
       });
     }
@@ -396,16 +428,21 @@ class Decoder::Tile {
 
 void Decoder::decode(const Batch& batch, u32* status, u8* const* dense, RaggedOutput* ragged) const {
   if (columns_.empty()) return;  // so that a payload which nobody parses need not be an Example
+  const u64 row_size = std::accumulate(dense_row_sizes_.begin(), dense_row_sizes_.end(), u64{0});
+  const bool streaming = batch.rows * row_size >= kMinStreamedOutputs;
   Tile tile(*this, batch, status);
   for (size_t row = 0; row < batch.rows; row += kTileRows) {
     tile.locate(row, dense);
     for (u32 number = 0; number < columns_.size(); ++number) {
       const Column& column = columns_[number];
-      column.row_size != 0 ? tile.write_dense(number, dense[column.output])
+      column.row_size != 0 ? tile.write_dense(number, dense[column.output], streaming)
                            : tile.write_ragged(number, ragged[column.output]);
     }
     if (row == 0 && batch.rows > kTileRows) reserve_the_rest(batch, ragged, ragged_outputs_);
   }
+#ifdef __x86_64__
+  if (streaming) _mm_sfence();
+#endif
 }
 
 }  // namespace tfr
