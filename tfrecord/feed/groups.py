@@ -19,7 +19,7 @@ from tfrecord.schema.table import Oversized
 
 # A group costs about 0.2 ms with the GIL held. At these sizes, that is a small share of its work.
 RECORD_BYTES = 12 << 20  # going by the mean record size
-GROUP_BYTES = 32 << 20  # with the dense outputs
+GROUP_BYTES = 40 << 20  # with the dense outputs
 # A group that lasts its loop longer only holds memory, or keeps its first batch waiting.
 GROUP_SECONDS = 0.1
 ROW_COST = 64  # about the bytes that a row's id, place and status take
