@@ -40,6 +40,7 @@ struct Stretch {
   u32 first, last, place;
   u64 offset, size;
 };
+using Stretches = std::vector<Stretch>;
 
 }  // namespace
 
@@ -72,27 +73,43 @@ class LocalFiles::Batch {
     }
   }
 
+  Stretches join_nearby(size_t from) {
+    constexpr u64 kNearby = 16 << 10;
+    sort(from);
+    Stretches joined;
+    for (size_t at = from; at < stretches_.size(); ++at) {
+      const Stretch& next = stretches_[at];
+      Stretch* const last = joined.empty() ? nullptr : &joined.back();
+      if (last && last->place == next.place && next.offset <= last->offset + last->size + kNearby) {
+        last->size = std::max(last->size, next.offset + next.size - last->offset);
+      } else {
+        joined.push_back(next);
+      }
+    }
+    return joined;
+  }
+
   // Reads that miss the page cache would wait for the disk one after another, unless they are announced.
-  void announce(size_t from = 0) {
+  void announce(const Stretches& joined) {
     announced_ = true;
-    for (const Stretch& each : join_nearby(from))
+    for (const Stretch& each : joined)
       at_file(each.place,
               [&] { files_[each.place]->announce(each.offset, each.size, spare_for(each.place)); });
   }
 
   // A map pays for itself where a window uses most of the pages that a fault brings in.
-  void note_density() {
+  void note_density(const Stretches& joined) {
     std::vector<i64> spare_bytes(files_.size());
     for (const Stretch& each : stretches_) spare_bytes[each.place] += static_cast<i64>(4 * each.size);
-    for (const Stretch& each : join_nearby(0))
+    for (const Stretch& each : joined)
       spare_bytes[each.place] -= static_cast<i64>(each.size + kMinMappedOnce);
     for (u32 place = 0; place < files_.size(); ++place)
       files_[place]->has_dense_window = spare_bytes[place] > 0;
   }
 
   // Huge pages reach beyond the window, which is no waste if all the data is to stay in memory.
-  void load_dense_parts() {
-    for (const Stretch& each : join_nearby(0)) {
+  void load_dense_parts(const Stretches& joined) {
+    for (const Stretch& each : joined) {
       const OpenFile& file = *files_[each.place];
       if (file.is_mapped() && file.has_dense_window)
         at_file(each.place, [&] { file.load_huge_pages(each.offset, each.size, spare_for(each.place)); });
@@ -133,7 +150,7 @@ class LocalFiles::Batch {
       if (!copy_some()) read_one();
       if (announced_ || next_ == stretches_.size() || (unprobed += next_ - before) < 8) continue;
       unprobed = 0;
-      if (!next_is_cached(disk_reads_before)) announce(next_);
+      if (!next_is_cached(disk_reads_before)) announce(join_nearby(next_));
     }
     owner_.count_resident(copied_, files_);
   }
@@ -184,22 +201,6 @@ class LocalFiles::Batch {
               [](const Stretch& a, const Stretch& b) {
                 return a.place != b.place ? a.place < b.place : a.offset < b.offset;
               });
-  }
-
-  std::vector<Stretch> join_nearby(size_t from) {
-    constexpr u64 kNearby = 16 << 10;
-    sort(from);
-    std::vector<Stretch> joined;
-    for (size_t at = from; at < stretches_.size(); ++at) {
-      const Stretch& next = stretches_[at];
-      Stretch* const last = joined.empty() ? nullptr : &joined.back();
-      if (last && last->place == next.place && next.offset <= last->offset + last->size + kNearby) {
-        last->size = std::max(last->size, next.offset + next.size - last->offset);
-      } else {
-        joined.push_back(next);
-      }
-    }
-    return joined;
   }
 
   bool is_copied(const Stretch& stretch) const {
@@ -284,7 +285,7 @@ class LocalFiles::Batch {
   LocalFiles& owner_;
   const Reads& reads_;
   u64 number_, copied_ = 0;
-  std::vector<Stretch> stretches_;
+  Stretches stretches_;
   size_t next_ = 0;
   bool announced_ = false, is_prepared_ = false;
   // For each of the batch's files.
@@ -309,7 +310,7 @@ std::vector<i64> LocalFiles::gather(const Reads& reads, const i64* files, size_t
   // A network or FUSE file system does not show whether a read has had to wait.
   if (rows > 1 && (disk_is_busy() || !batch.all_files(&OpenFile::is_on_local_disk)) && !(flags & kPrepared)) {
     const bool has_loaded = batch.load_long_stretch();
-    batch.announce();
+    batch.announce(batch.join_nearby(0));
     if (!has_loaded) batch.read_ahead();
   }
   batch.read(flags & kPrepared);
@@ -321,9 +322,10 @@ bool LocalFiles::prepare(const i64* files, const i64* offsets, const i64* sizes,
   try {
     Batch batch(*this, reads, files, rows);
     batch.open_files(true);
-    batch.note_density();
-    if (fits_ && !seems_cached()) batch.load_dense_parts();
-    if (!seems_cached() || !batch.all_files(&OpenFile::is_on_local_disk)) batch.announce();
+    const Stretches joined = batch.join_nearby(0);
+    batch.note_density(joined);
+    if (fits_ && !seems_cached()) batch.load_dense_parts(joined);
+    if (!seems_cached() || !batch.all_files(&OpenFile::is_on_local_disk)) batch.announce(joined);
     return batch.all_files(&OpenFile::is_mapped);
   } catch (const FileError&) {
     return true;  // the batch that needs that file raises in its turn
