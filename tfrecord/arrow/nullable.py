@@ -12,9 +12,8 @@ from tfrecord.arrow.exporting import as_arrow
 from tfrecord.base.arrays import offsets_of
 from tfrecord.decode.survey import survey
 from tfrecord.schema.numbers import count_column
-from tfrecord.schema.output import OutputType
 from tfrecord.schema.ragged import Strings
-from tfrecord.schema.spec import Spec
+from tfrecord.schema.spec import Wrapper
 from tfrecord.schema.table import (
     CONTEXT,
     FEATURE_LISTS,
@@ -30,14 +29,8 @@ from tfrecord.schema.table import (
 
 
 @dataclass(frozen=True, repr=False)
-class Nullable(Spec):
+class Nullable(Wrapper):
     """The decoder puts zeros for an absent key, and a count of the key's values says where it did."""
-
-    spec: Spec
-
-    @property
-    def output_type(self) -> OutputType:
-        return self.spec.output_type
 
     def compile(self, table: Table, name: str) -> Assemble:
         keys, kind, first = self.spec.optional_keys(name), self.output_type, len(table.ragged)
@@ -81,14 +74,8 @@ class Nullable(Spec):
 
 
 @dataclass(frozen=True, repr=False)
-class NoOtherKeys(Spec):
+class NoOtherKeys(Wrapper):
     """Wraps the last of a table's specs, and fails a record that has values which none of them reads."""
-
-    spec: Spec
-
-    @property
-    def output_type(self) -> OutputType:
-        return self.spec.output_type
 
     def compile(self, table: Table, name: str) -> Assemble:
         assemble = self.spec.compile(table, name)
