@@ -126,7 +126,7 @@ class Feed:
             ahead = Submitter(steps, maker, on_device, self._threads, self._depth)
         else:
             ahead = Prefetcher(steps, maker, self._grouping, self._threads, self._depth)
-        tally = watch_loop() if self._wants_stand_ins and not self.is_trimmed else Tally()
+        tally = watch_loop() if self._wants_stand_ins and not self.is_trimmed else None
         return _HandOver(ahead, reader, self.stats, self._idle, in_groups, self.has_mask, tally)
 
     def describe_failure(self, culprit: str, steps: list[Step]) -> str:
@@ -225,7 +225,7 @@ class _HandOver:
         idle: PerProcess[Reader],
         in_groups: bool,
         has_mask: bool,
-        tally: Tally,
+        tally: Tally | None,
     ) -> None:
         self._ahead, self._reader, self._stats, self._idle, self._tally = ahead, reader, stats, idle, tally
         self._batches_in_epoch: int | None = None  # if this run has taken the epoch from its start
@@ -244,8 +244,9 @@ class _HandOver:
         stats.wait_seconds += time.perf_counter() - began
         if finished is None:
             return None
+        if self._tally:
+            self._tally.add(finished.step.group_size * finished.step.rows, finished.real)
         if isinstance(finished, FinishedGroup):
-            self._tally.add(finished.step.group_size * finished.step.rows)
             if self._in_groups:
                 return Delivery(_count_each(finished, stats), finished.step)
             self._rest_of_group = map(Delivery, _count_each(finished, stats), finished.step.split())
@@ -254,12 +255,12 @@ class _HandOver:
         stats.batches += 1
         stats.records += finished.records
         stats.bytes += finished.bytes
-        real = finished.real
-        self._tally.add(finished.records if real is None else len(real), real)
-        return Delivery(batch, finished.step, None if real is None else Padding(real, self._has_mask))
+        padding = None if finished.real is None else Padding(finished.real, self._has_mask)
+        return Delivery(batch, finished.step, padding)
 
     def close(self) -> None:
-        self._tally.is_over = True
+        if self._tally:
+            self._tally.is_over = True
         self._ahead.close()
         if self._has_ended_epoch:
             self._reader.gatherer.rest()

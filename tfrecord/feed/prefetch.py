@@ -41,6 +41,7 @@ class FinishedGroup(NamedTuple):
     batches: Iterator[Batch]
     bytes: list[int]  # of each step
     step: Step
+    real: None = None  # a group has no stand-ins
 
 
 class RefusedGroup(NamedTuple):
