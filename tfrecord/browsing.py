@@ -23,7 +23,7 @@ from tfrecord.scan.forward import Chunk, read_forward, read_pipe
 from tfrecord.scan.scanner import ScanOptions
 from tfrecord.shards.manifest import describe_missing
 from tfrecord.storage import Storage
-from tfrecord.survey import Outcome, Survey, is_record, report_failure
+from tfrecord.survey import Outcome, Survey, is_record
 from tfrecord.validation import open_pipe
 
 MAX_VALUES = 16
@@ -107,7 +107,8 @@ def _read_set(survey: Survey) -> Iterator[tuple[str, int | None, Chunk] | Damage
                     yield path, first_id, found
         except (OSError, ValueError) as failure:
             first_id = None
-            yield describe_missing(path) if manifest.is_lost(path, failure) else report_failure(path, failure)
+            outcome = survey.report_failure(path, failure)
+            yield from outcome.report.damage or [outcome]
             continue
         if is_sound and (shortfall := manifest.check_length(path, length)):
             yield shortfall

@@ -134,7 +134,8 @@ class Dataset:
             rows = list(self._get_each(asked := list(ids)))
         else:
             checked = as_ids(ids, len(self._view))
-            rows, asked = self._as_rows(*self._reader.fetch(checked, None)), checked.tolist()
+            records, batch = self._reader.fetch(checked, None)
+            rows, asked = self._as_rows(batch, len(records)), checked.tolist()
         self._count_served(len(asked))
         if asked and not rows:
             raise TFRecordError(

@@ -6,8 +6,8 @@ import errno
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.messages import printable
 from tfrecord.base.urls import add_suffix, join
 from tfrecord.errors import DamageError
@@ -21,9 +21,6 @@ from tfrecord.shards.paths import is_present
 from tfrecord.shards.side_files import INDEX_SUFFIXES, LENGTHS_SUFFIX, looks_like_data
 from tfrecord.storage import Storage
 from tfrecord.survey import Outcome, Report, Survey, report_damage
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 Lengths = dict[str, bytes]  # encoded, by the name of a file's content; empty for one that is stored already
 
@@ -123,7 +120,7 @@ class Settings:
         """Says what it did."""
         data = [storage.absolute(index.path) for index in indexes]
 
-        def pieces() -> Iterable[Buffer]:
+        def pieces() -> Iterable[BytesLike]:
             return files.encode(indexes, self.format, data, storage.absolute(target))
 
         if exists and not self.force and self._holds(target, pieces, storage):
@@ -164,7 +161,7 @@ class Settings:
         measures.save(path, {name: each or known[name] for name, each in lengths.items()}, storage)
         return f"; wrote {path}"
 
-    def _holds(self, target: str, pieces: Callable[[], Iterable[Buffer]], storage: Storage) -> bool:
+    def _holds(self, target: str, pieces: Callable[[], Iterable[BytesLike]], storage: Storage) -> bool:
         try:
             with storage.open(target) as file:
                 content, at = memoryview(file.read(0, file.size)), 0

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import closing
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from tfrecord.base.arguments import OnDamage, skips
+from tfrecord.base.arguments import BytesLike, OnDamage, skips
 from tfrecord.base.messages import log_event
 from tfrecord.base.public import public
 from tfrecord.base.urls import as_path
@@ -22,7 +23,6 @@ from tfrecord.storage import Path, Paths, Storage, StorageOptions
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-    from typing_extensions import Buffer
 
 
 @public
@@ -37,7 +37,6 @@ class Index:
         self._files = content if isinstance(content, list) else []
         self._text = None if isinstance(content, list) else content
         self._storage = storage
-        self._columns: tuple[NDArray[np.uint64], NDArray[np.uint64]] | None = None
 
     def __len__(self) -> int:
         return len(self._text.begins) if self._text else sum(file.records for file in self._files)
@@ -62,12 +61,12 @@ class Index:
     @property
     def offsets(self) -> NDArray[np.uint64]:
         """Where each record starts, in the uncompressed bytes of its own file."""
-        return self._offsets_and_sizes()[0]
+        return self._columns[0]
 
     @property
     def sizes(self) -> NDArray[np.uint64]:
         """Framed sizes: the payload's, plus 16."""
-        return self._offsets_and_sizes()[1]
+        return self._columns[1]
 
     @property
     def damage(self) -> list[Damage]:
@@ -90,7 +89,7 @@ class Index:
             raise ValueError("a text index does not say which data it describes; use build_index on the data")
         data = [self._storage.absolute(each.path) for each in self._files]
         if self._text:
-            pieces: Iterable[Buffer] = text.encode(self._text.listed())
+            pieces: Iterable[BytesLike] = text.encode(self._text.listed())
         else:
             pieces = files.encode(self._files, format, data, storage.absolute(path))
         files.refuse_to_overwrite_data(path, data, storage)
@@ -103,13 +102,12 @@ class Index:
         table = files.load(as_path(file), storage)
         return cls(table if isinstance(table, TextTable) else table.contents(), storage)
 
-    def _offsets_and_sizes(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
-        if self._columns is None:
-            offsets = _join([self._text.begins] if self._text else [file.offsets for file in self._files])
-            sizes = _join([self._text.ends] if self._text else [file.ends for file in self._files]) - offsets
-            offsets.flags.writeable = sizes.flags.writeable = False
-            self._columns = offsets, sizes
-        return self._columns
+    @cached_property
+    def _columns(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+        offsets = _join([self._text.begins] if self._text else [file.offsets for file in self._files])
+        sizes = _join([self._text.ends] if self._text else [file.ends for file in self._files]) - offsets
+        offsets.flags.writeable = sizes.flags.writeable = False
+        return offsets, sizes
 
 
 def _from_released_pickle(content: Any) -> list[FileIndex] | TextTable:

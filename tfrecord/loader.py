@@ -71,7 +71,9 @@ class Loader(Looping):
         transform: Transform | None = None,
         block_bytes: int | None = None,
     ) -> None:
-        view = _find_view(ds)
+        if not isinstance(ds, Dataset):
+            raise TypeError(f"Loader takes a tfrecord.Dataset, not {type(ds).__name__}")
+        view = find_view(ds, "a Loader")
         if last_batch not in ("partial", "drop", "pad"):
             raise ValueError(f"last_batch must be 'partial', 'drop' or 'pad', not {last_batch!r}")
         shard_id = None if shard_id is None else at_least(0, "shard_id", shard_id)
@@ -102,7 +104,8 @@ class Loader(Looping):
         depth = threads + at_least(0, "prefetch", prefetch)
         decoder = _make_decoder(view, str(device), [host] if isinstance(host, str) else list(host), depth + 2)
         shard = ShardRequest(shard_id, num_shards, self._shards_ordered_loops or order != "sequential")
-        data_name = _name_data(view) if order != "sequential" and seed is None else None
+        shares_epochs = order != "sequential" and seed is None
+        data_name = digest_of(view.digest, view.features, *view.table().paths) if shares_epochs else None
         self._loop = Loop(schedule, bool(repeat), shard, data_name)
         self._epoch_setter = EpochSetter(self._loop)
         self._feed = Feed(view, self._loop, decoder, threads, depth, transform)
@@ -135,16 +138,6 @@ class Loader(Looping):
 
 
 OPTIONS = ({*Loader.__init__.__annotations__} - {"ds", "return"}) | {"pin_memory"}  # of any loader
-
-
-def _find_view(ds: Dataset) -> View:
-    if not isinstance(ds, Dataset):
-        raise TypeError(f"Loader takes a tfrecord.Dataset, not {type(ds).__name__}")
-    return find_view(ds, "a Loader")
-
-
-def _name_data(view: View) -> str:
-    return digest_of(view.digest, view.features, *view.table().paths)
 
 
 def _choose_order(view: View, shuffle: object, sampler: Sampler | None) -> Order:

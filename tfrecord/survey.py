@@ -110,14 +110,6 @@ def join_reports(paths: list[str], outcomes: Iterable[Outcome]) -> Report:
     return replace(whole, ids=tuple(dict.fromkeys(ids)), turned=tuple(turned))
 
 
-def report_failure(path: str, error: Exception) -> Outcome:
-    return Outcome(Report(path, 0, "none", [], 0), error)
-
-
-def report_missing(path: str) -> Outcome:
-    return Outcome(Report(path, 0, "none", [describe_missing(path)], 1))
-
-
 class Survey:
     """Runs a job on each file, and adds what only the set can tell: missing shards, lengths and ids."""
 
@@ -142,16 +134,18 @@ class Survey:
         with closing(run_job(job, manifest.files, self.threads, self.scheduler)) as results:
             for path, is_missing, error in manifest.entries:
                 if is_missing:
-                    yield report_missing(path)
+                    yield self.report_failure(path, None)
                 elif isinstance(result := error or next(results), Outcome):
                     yield self._complete(path, result)
                 else:
                     self.next_id = None
-                    yield (
-                        report_missing(path)
-                        if manifest.is_lost(path, result)
-                        else report_failure(path, result)
-                    )
+                    yield self.report_failure(path, result)
+
+    def report_failure(self, path: str, error: Exception | None) -> Outcome:
+        """For a file that could not be read. Without an error, the set is known to lack it."""
+        if error is None or self.manifest.is_lost(path, error):
+            return Outcome(Report(path, 0, "none", [describe_missing(path)], 1))
+        return Outcome(Report(path, 0, "none", [], 0), error)
 
     def _complete(self, path: str, outcome: Outcome) -> Outcome:
         report, first_id = outcome.report, self._take_ids(path, outcome.report)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from tfrecord import compat
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.messages import warn
 from tfrecord.base.urls import as_path
 from tfrecord.schema.spec import Features
@@ -22,7 +23,7 @@ from tfrecord.write.program import Program
 from tfrecord.write.sets import plan_paths
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self
+    from typing_extensions import Self
 
 
 class Writer:
@@ -65,7 +66,7 @@ class Writer:
             keep = partial(_keep_draft_at_end, weakref.ref(self._output))
             Finalize(None, atexit.register(keep), exitpriority=0)
 
-    def write(self, record: Buffer | Mapping[str, Any]) -> None:
+    def write(self, record: BytesLike | Mapping[str, Any]) -> None:
         """Writes bytes as they are, or a dict of values as an Example. None leaves its key out."""
         framed = self._encoder.record(record)
         if watched:

@@ -1,9 +1,16 @@
-"""Checks of the arguments that users pass."""
+"""The types of the arguments that users pass, and their checks."""
 
 from __future__ import annotations
 
 import operator
-from typing import Literal, SupportsIndex
+from typing import TYPE_CHECKING, Literal, SupportsIndex
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+    BytesLike = Buffer
+else:
+    BytesLike = object  # Python names the buffer protocol only from 3.12 on
 
 
 def at_least(minimum: int, name: str, value: SupportsIndex) -> int:

@@ -7,14 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfrecord.base.process import Owner
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 QUIET_SECONDS = 0.5  # work that is done by then shows no bar, and never imports one
 MAX_FILES_TO_MEASURE = 5000
@@ -22,7 +19,7 @@ MAX_FILES_TO_MEASURE = 5000
 _drawn: dict[Progress, Owner] = {}  # those that have a bar now, and the process that draws it
 
 
-class Progress:
+class Progress(AbstractContextManager["Progress"]):
     """Counts bytes where the files' sizes are cheap to learn, and otherwise files. Threads may share it."""
 
     def __init__(self, paths: Sequence[str], label: str = "", sizes: dict[str, int] | None = None) -> None:
@@ -32,9 +29,6 @@ class Progress:
         self._done: dict[str, int | None] = {}  # bytes passed, or None for all
         self._lock = threading.RLock()
         self._bar: Any = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._is_shown = False

@@ -21,7 +21,7 @@ from tfrecord.feed.staging import Staged, Stager, gather_step, look_ahead
 from tfrecord.format.records import Records
 from tfrecord.order import order
 from tfrecord.order.schedule import Step
-from tfrecord.read.reader import Attempt, Reader
+from tfrecord.read.reader import Fetched, Reader
 from tfrecord.schema.stand_ins import find_real_rows
 
 # The storage has been silent or busy for as long as we wait. Single steps would only wait again.
@@ -111,12 +111,13 @@ class BatchMaker:
         return step.rows if self.wants_stand_ins or (self.steps.for_gather and step.rows > len(ids)) else None
 
     def finish(
-        self, step: Step, gathered: Records, ids: Integers, attempt: Attempt | None = None
+        self, step: Step, gathered: Records, ids: Integers, attempt: Fetched | None = None
     ) -> Finished:
         reader, rows = self.reader, self.count_rows(step, ids)
         batch, records = None, 0
         if len(gathered) or (rows and not self.may_skip):
-            batch, records = reader.finish(gathered, ids, rows, attempt, spares=step.spares.list_for(step.at))
+            kept, batch = reader.decode(gathered, ids, rows, attempt, spares=step.spares.list_for(step.at))
+            records = int(np.count_nonzero(kept.mask))
         is_skipped = records == 0 and self.may_skip
         if not (is_skipped or self.wants_stand_ins) and records < (len(ids) if rows else 1):
             if not self.may_copy:

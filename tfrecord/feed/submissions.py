@@ -23,7 +23,7 @@ from tfrecord.feed.prefetch import BatchMaker, Finished
 from tfrecord.feed.staging import Staged, Stager, gather_step, is_scattered
 from tfrecord.format.records import Records
 from tfrecord.order.schedule import Step
-from tfrecord.read.reader import Reader
+from tfrecord.read.reader import Fetched, Reader
 
 MIN_BYTES = 8 << 20  # of records, which a submission aims for; several steps never have twice as many
 MAX_DECODED_BYTES = 64 << 20
@@ -154,7 +154,7 @@ def _queue(maker: BatchMaker, decoder: DeviceDecoder, group: Submission) -> Queu
 
     def finish(number: int, batches: Iterator[Batch]) -> Finished:
         step, gathered, records = steps[number], parts[number], rows[number]
-        return maker.finish(step, gathered, ids[number], (records, next(batches)) if records else None)
+        return maker.finish(step, gathered, ids[number], Fetched(records, next(batches)) if records else None)
 
     def finish_all() -> Submitted:
         with stage("decode"):

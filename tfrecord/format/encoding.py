@@ -5,16 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from enum import IntFlag
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord import _native
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.arrays import Integers, Shape
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 INT64_VALUES = range(-(1 << 63), 1 << 63)
 NO_STRINGS = np.zeros(0, "S1")  # an empty bytes_list, where `[]` has no kind
@@ -45,7 +43,7 @@ class FeatureColumn(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    framed: Buffer
+    framed: BytesLike
     traits: list[tuple[str, int, int | None]]  # a key, traits of it that were not all known, and their row
 
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, chain, pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tfrecord import _native
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.urls import as_path, is_web
 from tfrecord.errors import DamageKind
 from tfrecord.index.entry import FileIndex
@@ -21,9 +22,6 @@ from tfrecord.inflate.deflate import WINDOW_SIZE
 from tfrecord.inflate.seek import POINT, SeekPoints
 from tfrecord.scan.second_read import confirmed
 from tfrecord.storage.files import Read
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 MAGIC = b"\x89TFIDX\r\n"
 VERSION = 1
@@ -39,7 +37,7 @@ PAGED = (b"OFFS", b"PNTS")  # the PAGE section lets these be read on demand too
 MIN_PAGED = 8 << 20  # of their bytes, for that section to be written
 
 
-def encode(files: Sequence[FileIndex], root: str, names: Sequence[str]) -> Iterator[Buffer]:
+def encode(files: Sequence[FileIndex], root: str, names: Sequence[str]) -> Iterator[BytesLike]:
     """The index in pieces. `root` leads from the index's folder to the one that `names` are relative to."""
     entries, damage, slot = [], [], 0
     for number, file in enumerate(files):
@@ -105,7 +103,7 @@ def size_needed_at_once(head: bytes, size: int, may_page: bool) -> int:
 
 
 def parse(
-    path: str, image: Buffer, whole: tuple[Read, int] | None = None, mapped: bool = False
+    path: str, image: BytesLike, whole: tuple[Read, int] | None = None, mapped: bool = False
 ) -> IndexTable:
     """With `whole`, a way to read the index and its size, `image` may lack what is read on demand.
 

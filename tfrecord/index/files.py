@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from tfrecord.base.arguments import BytesLike
 from tfrecord.errors import DamageError
 from tfrecord.format.framing import header_is_sound
 from tfrecord.index import binary, text
@@ -18,9 +19,6 @@ from tfrecord.scan.members import has_a_header
 from tfrecord.scan.second_read import confirmed
 from tfrecord.storage import Storage, is_url
 from tfrecord.storage.files import File
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 MAX_JOINED = 64 << 10
 MAX_READ_WHOLE = 16 << 20  # a larger binary index is mapped, and its offsets are not checksummed
@@ -76,7 +74,7 @@ def parse(path: str, content: bytes) -> IndexTable:
     return binary.parse(path, content) if is_binary else text.parse(path, content)
 
 
-def encode(files: Sequence[FileIndex], format: str, data: list[str], path: str) -> Iterable[Buffer]:
+def encode(files: Sequence[FileIndex], format: str, data: list[str], path: str) -> Iterable[BytesLike]:
     """An index file in pieces. `data` and `path` are the absolute paths of the data and of the index."""
     if format == "binary":
         return _encode_binary(files, data, path)
@@ -99,7 +97,7 @@ def _has_a_header(file: File) -> bool:
     return file.read(0, 8) != binary.MAGIC and has_a_header(file.read(0, 16 << 20))
 
 
-def _encode_binary(files: Sequence[FileIndex], data: list[str], path: str) -> Iterable[Buffer]:
+def _encode_binary(files: Sequence[FileIndex], data: list[str], path: str) -> Iterable[BytesLike]:
     folder = os.path.commonprefix(data).rpartition("/")[0]  # noqa: RUF071 (commonpath would mangle URLs)
     home = path.rpartition("/")[0]
     if folder == home:
@@ -127,7 +125,7 @@ def refuse_to_overwrite_data(path: str, data: Iterable[str], storage: Storage) -
         raise ValueError(f"{path} is a data file, and an index would overwrite it; choose another name")
 
 
-def write(path: str, pieces: Iterable[Buffer], storage: Storage) -> None:
+def write(path: str, pieces: Iterable[BytesLike], storage: Storage) -> None:
     """Small pieces are joined, since a set of many files would spend its time writing them."""
     with storage.create(path) as output:
         joined = bytearray()

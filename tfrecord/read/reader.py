@@ -30,12 +30,10 @@ from tfrecord.scan.second_read import confirmed
 from tfrecord.schema.stand_ins import mark_stand_ins
 from tfrecord.schema.table import Table
 
-Attempt = tuple[Records, Batch]  # rows that were decoded ahead of time, and what the decoder gave
-
 
 class Fetched(NamedTuple):
-    batch: Batch
-    records: int  # the rows that are no stand-ins
+    records: Records
+    batch: Batch  # None where a decoder has failed some of them
 
 
 class Reader:
@@ -83,17 +81,17 @@ class Reader:
         return ids[~self._omitted(ids)] if self._files.has_omissions() else ids
 
     def fetch(self, ids: Integers, size: int | None, spares: Iterable[Integers] | None = None) -> Fetched:
-        """A batch of these ids, without the omitted ones.
+        """The records of these ids, without the omitted ones, and their batch.
 
         With a `size`, stand-ins replace those, and fill the batch up. The batch's first intact record stands
         in. If it has none, then the first intact one of `spares` does, or by default of the whole view.
         """
-        return self.finish(self.gather(self.wanted(ids)), ids, size, spares=spares)
+        return self.decode(self.gather(self.wanted(ids)), ids, size, spares=spares)
 
     def fetch_one(self, record_id: int) -> Batch:
         """A batch of this record alone. If it is omitted, that is an error for which `is_omission` holds."""
-        batch, records = self.fetch(np.array([record_id]), None)
-        if records:
+        records, batch = self.fetch(np.array([record_id]), None)
+        if len(records):
             return batch
         opened, first = self._files.set_of(address := self._address_of(record_id))
         damage = opened.omissions.damage_to(address - first)
@@ -126,28 +124,15 @@ class Reader:
         leading_bits = (addresses >> max(0, len(self.table).bit_length() - 16)).astype(np.uint16)
         return self._gather_rearranged(ids, addresses, leading_bits.argsort(kind="stable"), allocate)
 
-    def finish(
-        self,
-        gathered: Records,
-        ids: Integers,
-        size: int | None,
-        attempt: Attempt | None = None,
-        spares: Iterable[Integers] | None = None,
-    ) -> Fetched:
-        """The rest of `fetch`, for `gathered`, which holds those of `ids` that were wanted, in order."""
-        records, batch = self.decode(gathered, ids, size, attempt, spares)
-        count = int(np.count_nonzero(records.mask))
-        return Fetched(batch if count == len(records.mask) else mark_stand_ins(batch, records.mask), count)
-
     def decode(
         self,
         gathered: Records,
         ids: Integers,
         size: int | None,
-        attempt: Attempt | None = None,
+        attempt: Fetched | None = None,
         spares: Iterable[Integers] | None = None,
-    ) -> Attempt:
-        """Like `finish`, but gives the batch's records with it."""
+    ) -> Fetched:
+        """The rest of `fetch`, for `gathered`, which holds those of `ids` that were wanted, in order."""
         mended: set[int] = set()
         spare_records = None
         while True:
@@ -161,7 +146,7 @@ class Reader:
                 continue
             if batch is not None:
                 self.watch_keys(records)
-                return records, batch
+                return Fetched(records, batch if records.mask.all() else mark_stand_ins(batch, records.mask))
             rows = np.flatnonzero(records.status != Code.OK)
             row_of_each_id = dict(zip(records.ids[rows].tolist(), rows[:, None], strict=True))
             for row in row_of_each_id.values():

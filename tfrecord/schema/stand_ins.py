@@ -12,15 +12,13 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord import _native
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
+from tfrecord.base.arguments import BytesLike
 
 _real_rows: dict[int, NDArray[np.bool_]] = {}  # by the identity of an output, for as long as that lives
 
@@ -71,7 +69,7 @@ class Tally:
             self._first, self._real = self.rows, real
         self.rows += rows
 
-    def count(self, output: object, framed: Buffer) -> None:
+    def count(self, output: object, framed: BytesLike) -> None:
         written, data = self._written.setdefault(output, _Written()), memoryview(framed).cast("B")
         ends, first = _native.sound_bounds(data).view(np.int64)[1:], written.records
         written.records += len(ends)
@@ -116,7 +114,7 @@ class Padding(Tally):
         finally:
             del watched[self]
 
-    def count(self, output: object, framed: Buffer) -> None:
+    def count(self, output: object, framed: BytesLike) -> None:
         """The rows' order may have changed, so none is dropped."""
         before = self._written.setdefault(output, _Written()).records
         super().count(output, framed)
@@ -136,7 +134,7 @@ def watch_loop() -> Tally:
     return tally
 
 
-def count_written(output: object, framed: Buffer) -> None:
+def count_written(output: object, framed: BytesLike) -> None:
     for tally in _list_watched(threading.get_ident()) + _list_watched(None):
         tally.count(output, framed)
 

@@ -63,7 +63,8 @@ def list_path(path: str, storage: Storage) -> list[Listing]:
     sharded, is_glob = _SHARDED.fullmatch(address), _WILDCARD.search(address) is not None
     has_braces = _BRACES.search(address) is not None
     if not (sharded or is_glob or has_braces) or is_present(path, storage):
-        return [_list_folder(path, storage) if store.is_folder(path) else Listing(path, [path])]
+        is_folder = store.is_folder(path)
+        return [_list_folders([path], path, escape(address), storage) if is_folder else Listing(path, [path])]
     if sharded:
         name, count, suffix = sharded["name"], int(sharded["count"]), sharded["suffix"]
         shards = [with_address(path, f"{name}-{number:05}-of-{count:05}{suffix}") for number in range(count)]
@@ -154,10 +155,6 @@ def _read_braces(text: str) -> tuple[Sequence[object], int]:
     step = 1 if first <= last else -1
     is_padded = any(bound != str(int(bound)) for bound in bounds)
     return range(first, last + step, step), max(map(len, bounds)) if is_padded else 0
-
-
-def _list_folder(folder: str, storage: Storage) -> Listing:
-    return _list_folders([folder], folder, escape(address_of(folder)), storage)
 
 
 def _list_folders(folders: list[str], asked: str, pattern: str, storage: Storage) -> Listing:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self
+from tfrecord.base.arguments import BytesLike
 
+if TYPE_CHECKING:
     from tfrecord.storage.output import Output
     from tfrecord.storage.streams import Source
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 Read = Callable[[int, int], bytes]  # from an offset and a size
 
 
-class File(ABC):
+class File(AbstractContextManager["File"]):
     """A file to read at any offset, from any thread. There is no file position for a fork to share."""
 
     path: str
@@ -45,7 +46,7 @@ class File(ABC):
         """A `read_into` of records in stored order. With `may_lead`, what follows may be fetched ahead."""
         return self.read_into(offset, target)
 
-    def expect_batches(self) -> None:  # noqa: B027
+    def expect_batches(self) -> None:
         """Says that the file will be sampled, and then gone through with `read_batch`."""
 
     def read_forward(self) -> Read:
@@ -67,15 +68,12 @@ class File(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
 class FileMap(NamedTuple):
-    content: Buffer
+    content: BytesLike
     is_intact: Callable[[], bool]  # touching a page that has been cut off would end the process
 
 

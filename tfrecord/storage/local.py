@@ -11,11 +11,10 @@ from io import RawIOBase
 from typing import TYPE_CHECKING
 
 from tfrecord import _native
+from tfrecord.base.arguments import BytesLike
 from tfrecord.storage.files import Entries, File, FileMap, Read
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
     from tfrecord.storage.output import Output
 
 
@@ -90,7 +89,7 @@ class LocalFile(File):
     __del__ = close
 
 
-def write_all(file: RawIOBase, data: Buffer) -> None:
+def write_all(file: RawIOBase, data: BytesLike) -> None:
     """Without a buffer, which a forked child could write a second time."""
     rest = memoryview(data)
     rest = rest.cast("B") if rest.nbytes else memoryview(b"")

@@ -8,27 +8,24 @@ import os
 import stat
 import time
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from io import FileIO
-from typing import TYPE_CHECKING
 
 from tfrecord import _native
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.messages import log_event
 from tfrecord.base.process import Owner
 from tfrecord.base.workers import stop_if_cancelled
 from tfrecord.storage.local import with_path, write_all
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self
 
 DRAFT, OLD = ".tmp", ".old"
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
-class Output(ABC):
+class Output(AbstractContextManager["Output"]):
     """One file, or the shards of one set. The steps are `write`, `seal` and `publish`, or `undo` at any time.
 
     A durable output is data. It is on the disk before it takes its names, and never replaces what another
@@ -47,7 +44,7 @@ class Output(ABC):
         """Whether one of the names had any bytes when this was begun, or may have had."""
 
     @abstractmethod
-    def write(self, data: Buffer, number: int = 0) -> None:
+    def write(self, data: BytesLike, number: int = 0) -> None:
         """Appends to the file with that number."""
 
     @abstractmethod
@@ -80,9 +77,6 @@ class Output(ABC):
     @abstractmethod
     def keep_draft(self) -> str:
         """Leaves the sealed files under hidden names, and gives the path that reads them."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
@@ -254,7 +248,7 @@ class LocalOutput(Output):
     def replaces_data(self) -> bool:
         return any(draft.seen and draft.seen.st_size and not draft.is_in_place for draft in self._drafts)
 
-    def write(self, data: Buffer, number: int = 0) -> None:
+    def write(self, data: BytesLike, number: int = 0) -> None:
         with self._working_on(number), self._drafts[number].open() as file:
             write_all(file, data)
 

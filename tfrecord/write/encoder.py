@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import compress, groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfrecord import _native
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.messages import require
 from tfrecord.decode.explain import nearest_key
 from tfrecord.format.encoding import KINDS, Encoded, FeatureColumn, Trait, encode, refusal
@@ -23,9 +24,6 @@ from tfrecord.schema.storing import Stored, Storer, as_string, store_as_given
 from tfrecord.write.columns import as_columns, feature_column, is_arrow
 from tfrecord.write.editing import Editor, apply_changes
 from tfrecord.write.overlap import Overlap
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 Known = dict[str, int]  # the traits of what has been stored under each key
 
@@ -50,7 +48,7 @@ class Encoder:
         self._known: Known = {}
         self._lock = threading.Lock()
 
-    def record(self, record: Any) -> Buffer:
+    def record(self, record: Any) -> BytesLike:
         if type(record) is not dict:
             if not isinstance(record, Mapping):
                 return _native.frame([_payload(record, None)])
@@ -58,7 +56,7 @@ class Encoder:
         framed, traits = self._rule.encode_record(record, self._known)
         return self._accept(partial(self._rule.encode_record, record), self._rule) if traits else framed
 
-    def batch(self, batch: Any) -> Buffer:
+    def batch(self, batch: Any) -> BytesLike:
         rule, real = self._rule, find_real_rows(batch)
         if isinstance(batch, list | tuple | Ragged):
             records = list(batch if real is None else compress(batch, real))
@@ -91,7 +89,7 @@ class Encoder:
             rule = _follow_schema(tuple((name, sources.get(name)) for name in table.column_names))
         return dict(zip(table.column_names, table.columns, strict=True)), rule
 
-    def _accept(self, encode_with: Callable[[Known], Encoded], rule: _ByType) -> Buffer:
+    def _accept(self, encode_with: Callable[[Known], Encoded], rule: _ByType) -> BytesLike:
         """Encodes, and refuses records that would not read back beside those that came before."""
         framed, traits = encode_with(self._known)
         if not traits:
@@ -357,7 +355,7 @@ def _join(parts: list[Encoded]) -> Encoded:
     return Encoded(b"".join(part.framed for part in parts), [each for part in parts for each in part.traits])
 
 
-def _payload(record: Any, row: int | None) -> Buffer:
+def _payload(record: Any, row: int | None) -> BytesLike:
     try:
         payload = memoryview(record)
     except TypeError:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from enum import Enum, auto
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tfrecord import _native
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.process import Owner
 from tfrecord.base.urls import address_of, as_path, folder_of
 from tfrecord.inflate.deflate import Codec
@@ -19,9 +21,6 @@ from tfrecord.storage import Storage
 from tfrecord.storage.output import Output
 from tfrecord.write.deflater import Deflater
 from tfrecord.write.sets import CutBySize, GrowingSet, refuse_older_set
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self
 
 Result = TypeVar("Result")
 
@@ -60,7 +59,7 @@ def choose_codec(path: str, compression: str | None) -> Codec:
     return _CODECS[compression]
 
 
-class ShardedOutput:
+class ShardedOutput(AbstractContextManager["ShardedOutput"]):
     """Deals records out in turn to `paths`: one file, or the shards of a set. It makes their folder.
 
     With `shard_bytes`, the one path is a set's name, and each shard is filled before the next is begun.
@@ -115,7 +114,7 @@ class ShardedOutput:
         """Takes any of one shard's bytes, for a caller that divides all the records among them itself."""
         self._call_alone(self._write_to, shard, data)
 
-    def write_framed(self, records: Buffer) -> None:
+    def write_framed(self, records: BytesLike) -> None:
         """Takes any number of whole records, end to end. Their CRCs are not checked."""
         self._call_alone(self._write_framed, memoryview(records))
 
@@ -145,9 +144,6 @@ class ShardedOutput:
         finally:
             if is_locked:
                 self._lock.release()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is None:
@@ -255,7 +251,7 @@ class ShardFile:
     """Cuts one file's bytes into equal pieces, so that they compress alike however they were handed over."""
 
     def __init__(
-        self, write: Callable[[Buffer], None], codec: Codec, piece_size: int = MAX_PIECE_SIZE
+        self, write: Callable[[BytesLike], None], codec: Codec, piece_size: int = MAX_PIECE_SIZE
     ) -> None:
         self._write, self._piece_size = write, piece_size
         self._deflater = None if codec == "none" else Deflater(codec)

@@ -7,9 +7,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from tfrecord.base.arguments import at_least
+from tfrecord.base.arguments import BytesLike, at_least
 from tfrecord.base.arrays import Integers
 from tfrecord.base.messages import printable
 from tfrecord.base.urls import add_suffix, folder_of, with_address
@@ -17,10 +16,6 @@ from tfrecord.shards.paths import MAX_SHARDS
 from tfrecord.storage import Storage
 from tfrecord.storage.output import Output, lost_to_rival
 from tfrecord.storage.scratch import Scratch
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
 
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)", re.DOTALL)
 
@@ -126,7 +121,7 @@ class GrowingSet:
     def is_published(self) -> bool:
         return self._is_sealed and self._current.is_published
 
-    def write(self, data: Buffer, number: int = 0) -> None:
+    def write(self, data: BytesLike, number: int = 0) -> None:
         if number == self._count:
             self._finish_shard()
             self._output = self._storage.create(self._scratch.path_of(str(number)))

@@ -13,10 +13,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.arrays import Integers, offsets_of
 from tfrecord.base.progress import Progress
 from tfrecord.base.workers import in_order
@@ -30,9 +31,6 @@ from tfrecord.write import shuffle
 from tfrecord.write.output import ShardFile
 from tfrecord.write.sets import CutByCount, CutBySize
 from tfrecord.write.shuffle import Order
-
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
 
 SPILL_SIZE = 128 * MIB  # what a task deals at a time, in memory
 MIN_TASKS = 64  # small sources share a task, unless that would leave fewer
@@ -180,7 +178,7 @@ def _deal(scratch: Scratch, name: str, run: Readable, order: Order) -> list[Spil
     spills = list[Spill]()
     held, counts, size = defaultdict[int, bytearray](bytearray), np.zeros(shuffle.BUCKETS, np.int64), 0
 
-    def spill(pieces: Iterable[tuple[int, Buffer]]) -> None:
+    def spill(pieces: Iterable[tuple[int, BytesLike]]) -> None:
         sizes = np.zeros_like(counts)
         with scratch.create(own_name := f"{name}-{len(spills)}") as output:
             for number, piece in pieces:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from io import FileIO
 from typing import TYPE_CHECKING
 
+from tfrecord.base.arguments import BytesLike
 from tfrecord.base.urls import folder_of, join
 from tfrecord.base.workers import in_order
 from tfrecord.storage.local import write_all
@@ -18,8 +19,6 @@ from tfrecord.storage.remote.client import ABSENT, Stat
 from tfrecord.storage.streams import MIB
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
     from tfrecord.storage.remote import RemoteStore
 
 MAX_REQUESTS_AT_ONCE = 32
@@ -55,7 +54,7 @@ class RemoteOutput(Output):
     def replaces_data(self) -> bool:
         return any(stat and stat.size != 0 for stat in self._seen)
 
-    def write(self, data: Buffer, number: int = 0) -> None:
+    def write(self, data: BytesLike, number: int = 0) -> None:
         start, pieces = self._spool.tell(), self._pieces[number]
         with self._explaining_lack_of_room(number):
             write_all(self._spool, data)
