@@ -108,7 +108,7 @@ def _read_set(survey: Survey) -> Iterator[tuple[str, int | None, Chunk] | Damage
         except (OSError, ValueError) as failure:
             first_id = None
             outcome = survey.report_failure(path, failure)
-            yield from outcome.report.damage or [outcome]
+            yield outcome if outcome.error else outcome.report.damage[0]
             continue
         if is_sound and (shortfall := manifest.check_length(path, length)):
             yield shortfall

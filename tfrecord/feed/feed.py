@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +22,12 @@ from tfrecord.feed.staging import is_scattered, with_windows
 from tfrecord.inflate.seek import MIN_SPAN_WITH_WINDOW
 from tfrecord.order import order
 from tfrecord.order.order import Position
-from tfrecord.order.schedule import UNGROUPED, Schedule, Step
+from tfrecord.order.schedule import Schedule, Step
 from tfrecord.read.reader import Reader
 from tfrecord.read.views import View
 from tfrecord.schema.rows import Mask
 from tfrecord.schema.spec import output_types
 from tfrecord.schema.stand_ins import Padding, Tally, watch_loop
-
-if TYPE_CHECKING:
-    from tfrecord.feed.submissions import Submitter
 
 MAX_PASSES = 8  # over compressed data in a shuffled epoch, which makes one for each window
 MAX_NAMED_RECORDS = 1024  # in one error
@@ -92,8 +89,12 @@ class Feed:
             in_groups: the caller takes a group of steps as one delivery.
         """
         on_device = self.decoder if isinstance(self.decoder, DeviceDecoder) else None
+        kind, group_sizes = Prefetcher, self._grouping.begin_run()
         if on_device:
+            from tfrecord.feed.submissions import Submitter, size_submissions
+
             on_device.begin_loop()
+            kind, group_sizes = Submitter, size_submissions(on_device, self.view.mean_size, self.batch_size)
         schedule, features = self.loop.schedule, self.view.features or {}
         is_for_training = (
             schedule.shuffles
@@ -102,9 +103,7 @@ class Feed:
             or self.loop.trains
         )
         reader = self._idle.pop() or self.view.reader(self.decoder, self._threads, for_epochs=True)
-        steps = schedule.from_position(
-            position, self.loop.repeat, UNGROUPED if on_device else self._grouping.begin_run()
-        )
+        steps = schedule.from_position(position, self.loop.repeat, group_sizes)
         steps = map(edit, steps) if edit else steps
         if reader.table.compressed and schedule.order != "blocks":
             steps = with_windows(steps, reader, self._threads)
@@ -119,13 +118,7 @@ class Feed:
             may_view=not (views_records or on_device),
             last_work=last_work if self.transform or convert else None,
         )
-        ahead: Prefetcher | Submitter
-        if on_device:
-            from tfrecord.feed.submissions import Submitter
-
-            ahead = Submitter(steps, maker, on_device, self._threads, self._depth)
-        else:
-            ahead = Prefetcher(steps, maker, self._grouping, self._threads, self._depth)
+        ahead = kind(steps, maker, self._grouping, self._threads, self._depth)
         tally = watch_loop() if self._wants_stand_ins and not self.is_trimmed else None
         return _HandOver(ahead, reader, self.stats, self._idle, in_groups, self.has_mask, tally)
 
@@ -219,7 +212,7 @@ class _HandOver:
 
     def __init__(
         self,
-        ahead: Prefetcher | Submitter,
+        ahead: Prefetcher,
         reader: Reader,
         stats: Stats,
         idle: PerProcess[Reader],

@@ -24,9 +24,6 @@ from tfrecord.order.schedule import Step
 from tfrecord.read.reader import Fetched, Reader
 from tfrecord.schema.stand_ins import find_real_rows
 
-# The storage has been silent or busy for as long as we wait. Single steps would only wait again.
-GIVEN_UP = (errno.ETIMEDOUT, errno.EBUSY)
-
 
 class Finished(NamedTuple):
     batch: Any
@@ -51,7 +48,17 @@ class RefusedGroup(NamedTuple):
     staged: list[Staged]
 
 
-Job = Callable[[], Finished | FinishedGroup | RefusedGroup]
+Made = Finished | FinishedGroup | RefusedGroup | list[Finished | RefusedGroup]  # a device gives a list
+Job = Callable[[], Made]
+PlanJob = Callable[[list[Staged], Step], Job]
+
+
+def is_final(error: Exception, step: Step) -> bool:
+    """Otherwise a group is made again in single steps, so that the error comes in its turn.
+
+    Where the storage has been silent or busy for as long as we wait, those would only wait again.
+    """
+    return step.group_size == 1 or getattr(error, "errno", None) in (errno.ETIMEDOUT, errno.EBUSY)
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,7 @@ class BatchMaker:
                 sizes = np.add.reduce(gathered.sizes.reshape(step.group_size, -1), axis=1).tolist()
                 return FinishedGroup(split_batch(batch, step.group_size, step.rows), sizes, step)
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in GIVEN_UP:
+            if is_final(error, step):
                 raise
         return RefusedGroup(step.split(), staged)
 
@@ -137,40 +144,48 @@ class Prefetcher:
     def __init__(
         self, steps: Iterator[Step], maker: BatchMaker, grouping: Grouping, threads: int, depth: int
     ) -> None:
-        self._maker, self._grouping = maker, grouping
-        self._workers, self._stager = Workers(threads, "tfrecord-decode"), Stager(maker.reader)
-        self._start_lane = partial(Lane, self._workers, threads, depth)
-        plans = map(partial(_plan_jobs, maker, grouping, self._stager, self._workers), steps)
+        self._grouping, self._stager = grouping, Stager(maker.reader)
+        self._workers = workers = Workers(threads, "tfrecord-decode")
+        self._pools = [self._stager.workers, workers]
+        self._plan_job, self._start_lane = self._divide_work(maker, threads, depth)
+        plans = map(partial(_plan_jobs, maker, grouping, self._stager, workers, self._plan_job), steps)
         # Groups are begun early, or every thread would wait for the same one to transform its batches.
         early = look_ahead(plans, threads if maker.last_work else 0)
-        self._lanes = [self._start_lane(job for jobs, _ in early for job in jobs)]
+        self._lanes = [self._start_lane(job for jobs, _ in early for job in jobs).next]
 
     def next(self) -> Finished | FinishedGroup | None:
         while self._lanes:
-            outcome = self._lanes[-1].next()
-            if outcome is None:
+            made = self._lanes[-1]()
+            if isinstance(made, Finished | FinishedGroup):
+                self._grouping.note_taken(made.step.group_size)
+                return made
+            if isinstance(made, RefusedGroup):
+                self._lanes.append(
+                    self._start_lane(map(partial(self._plan_job, made.staged), made.parts)).next
+                )
+            elif made is None:
                 self._lanes.pop()
-            elif isinstance(outcome, RefusedGroup):
-                plan = partial(_plan_job, self._maker, self._grouping, outcome.staged)
-                self._lanes.append(self._start_lane(map(plan, outcome.parts)))
             else:
-                self._grouping.note_taken(outcome.step.group_size)
-                return outcome
+                self._lanes.append(partial(next, iter(made), None))
         return None
 
     def close(self) -> None:
-        self._workers.cancel()
-        self._stager.workers.close()
-        self._workers.close()
+        for workers in self._pools:
+            workers.cancel()
+        for workers in self._pools:
+            workers.close()
+
+    def _divide_work(self, maker: BatchMaker, threads: int, depth: int) -> tuple[PlanJob, partial[Lane]]:
+        return partial(_plan_job, maker, self._grouping), partial(Lane, self._workers, threads, depth)
 
 
 def _plan_jobs(
-    maker: BatchMaker, grouping: Grouping, stager: Stager, workers: Workers, step: Step
+    maker: BatchMaker, grouping: Grouping, stager: Stager, workers: Workers, plan_job: PlanJob, step: Step
 ) -> Iterable[Job]:
     """A transform may be slow, or give large results, so each of a group's batches gets a job for that."""
     staged = stager.stage(step.draw)
     if step.group_size == 1 or maker.last_work is None:
-        return [_plan_job(maker, grouping, staged, step)]
+        return [plan_job(staged, step)]
     group = workers.submit(partial(_make_each, maker, step, staged, grouping))
     return (partial(_finish_one, maker, group, *each, staged) for each in enumerate(step.split()))
 
@@ -202,9 +217,9 @@ class Lane:
 
     def __init__(self, workers: Workers, threads: int, depth: int, jobs: Iterator[Job]) -> None:
         self._workers, self._threads, self._depth, self._jobs = workers, threads, depth, jobs
-        self._pending: deque[Task[Finished | FinishedGroup | RefusedGroup]] = deque()
+        self._pending: deque[Task[Made]] = deque()
 
-    def next(self) -> Finished | FinishedGroup | RefusedGroup | None:
+    def next(self) -> Made | None:
         # The last job starts only after the wait, so that it can reuse the batch that the consumer drops.
         self._fill(max(self._depth - 1, self._threads))
         if not self._pending:

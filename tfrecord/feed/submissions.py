@@ -6,163 +6,88 @@ on the CPU would. So neighbouring steps are gathered into one buffer, and share 
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import accumulate, pairwise, starmap
-from typing import NamedTuple
+from itertools import accumulate, chain, pairwise, repeat, starmap
+from typing import cast
 
 import numpy as np
 
 from tfrecord.base.arrays import Integers
-from tfrecord.base.buffers import Allocate, Buffer
+from tfrecord.base.buffers import Buffer
 from tfrecord.base.profiling import stage
-from tfrecord.base.workers import Task, Workers
-from tfrecord.decode.decoder import Batch, DeviceDecoder
-from tfrecord.feed.prefetch import BatchMaker, Finished
-from tfrecord.feed.staging import Staged, Stager, gather_step, is_scattered
+from tfrecord.base.workers import Workers
+from tfrecord.decode.decoder import DeviceDecoder
+from tfrecord.feed.prefetch import (
+    BatchMaker,
+    Finished,
+    Job,
+    Lane,
+    PlanJob,
+    Prefetcher,
+    RefusedGroup,
+    is_final,
+)
+from tfrecord.feed.staging import Staged, gather_step, is_scattered
 from tfrecord.format.records import Records
-from tfrecord.order.schedule import Step
+from tfrecord.order.schedule import GroupSizes, Step
 from tfrecord.read.reader import Fetched, Reader
+from tfrecord.schema.table import Oversized
 
 MIN_BYTES = 8 << 20  # of records, which a submission aims for; several steps never have twice as many
 MAX_DECODED_BYTES = 64 << 20
 MAX_STEPS = 64
 
 
-class Submission(NamedTuple):
-    """Neighbouring steps of one epoch, and the windows that hold their records."""
-
-    steps: list[Step]
-    staged: list[Staged]
-
-
-class Submitted(NamedTuple):
-    finished: list[Finished]
-    error: Exception | None = None  # of the step after those
-    rest: Submission | None = None  # the steps that there was no room for
+def size_submissions(decoder: DeviceDecoder, record_size: float, batch_size: int) -> GroupSizes:
+    """The first step is alone, so that its batch comes soon."""
+    rows = min(MIN_BYTES / max(1, record_size), MAX_DECODED_BYTES / max(1, decoder.row_size))
+    return chain([1], repeat(min(MAX_STEPS, max(1, int(rows / batch_size)))))
 
 
-Queued = Callable[[], Submitted]  # waits for the device
-
-
-class _NoRoom(Exception):
-    """A group's records are much larger than those before them."""
-
-
-class Submitter:
+class Submitter(Prefetcher):
     """Keeps `depth` submissions in flight. The threads that gather them leave the waiting to another."""
 
-    def __init__(
-        self, steps: Iterator[Step], maker: BatchMaker, decoder: DeviceDecoder, threads: int, depth: int
-    ) -> None:
-        self._steps, self._maker, self._decoder, self._depth = steps, maker, decoder, depth
-        reader = maker.reader
-        self._gatherers, self._waiter = Workers(threads, "tfrecord-decode"), Workers(1, "tfrecord-wait")
-        self._stager = Stager(reader)
-        self._pending: deque[Task[Submitted]] = deque()
-        self._ready: deque[Finished] = deque()
-        self._error: Exception | None = None
-        self._rest: Submission | None = None
-        self._record_size = reader.table.mean_size
-        self._max_steps = 1  # so that the first batch comes soon
-
-    def next(self) -> Finished | None:
-        while True:
-            if self._rest:
-                self._pending.appendleft(self._submit(self._rest))
-                self._rest = None
-            if self._ready:
-                return self._ready.popleft()
-            if self._error:
-                raise self._error
-            self._fill()
-            if not self._pending:
-                return None
-            with stage("wait"):
-                finished, self._error, self._rest = self._pending[0].result()
-            self._pending.popleft()
-            self._ready.extend(finished)
-            if records := sum(each.records for each in finished):
-                self._record_size = sum(each.bytes for each in finished) / records
-
-    def close(self) -> None:
-        self._gatherers.cancel()
-        self._waiter.cancel()
-        self._stager.workers.close()
-        self._gatherers.close()
-        self._waiter.close()
-
-    def _fill(self) -> None:
-        while len(self._pending) < self._depth:
-            group, error = self._next_group()
-            if group.steps:
-                self._pending.append(self._submit(group))
-            if error:
-                self._pending.append(self._waiter.submit(partial(Submitted, [], error)))
-            if error or not group.steps:
-                return
-
-    def _next_group(self) -> tuple[Submission, Exception | None]:
-        """The next steps, and any error of a sampler, which is raised after those steps."""
-        steps, staged = group = Submission([], [])
-        max_steps, self._max_steps = self._max_steps, MAX_STEPS
-        while True:
-            try:
-                step = next(self._steps, None)
-            except Exception as error:
-                return group, error
-            if step is None:
-                return group, None
-            steps.append(step)
-            windows = [each for each in dict.fromkeys(self._stager.stage(step.draw)) if each not in staged]
-            staged += windows
-            if (
-                len(steps) == max_steps
-                or len(steps) * step.rows * self._record_size >= MIN_BYTES
-                or (len(steps) + 1) * step.rows * self._decoder.row_size > MAX_DECODED_BYTES
-                or step.is_last
-                or (windows and len(steps) > 1)  # or one group could keep any number of them in memory
-            ):
-                return group, None
-
-    def _submit(self, group: Submission) -> Task[Submitted]:
-        """No task refers to this object, so dropping it stops them."""
-        queued = self._gatherers.submit(partial(_queue, self._maker, self._decoder, group))
-        return self._waiter.submit(lambda: queued.result()())
+    def _divide_work(self, maker: BatchMaker, threads: int, depth: int) -> tuple[PlanJob, partial[Lane]]:
+        self._pools.append(waiter := Workers(1, "tfrecord-wait"))
+        return partial(_plan_submission, maker, self._workers), partial(Lane, waiter, depth, depth)
 
 
-def _queue(maker: BatchMaker, decoder: DeviceDecoder, group: Submission) -> Queued:
-    """A step in which a record fails is left to the reader, which settles it as it would on the CPU."""
-    reader, steps = maker.reader, group.steps
-    with stage("gather"):
-        ids = [step.draw.ids() for step in steps]
-        try:
-            parts = _gather_some(reader, ids, group.staged)
-        except Exception:
-            if len(steps) == 1:
-                raise
-            parts = []
-    if not parts:  # one at a time, the step that needs the bad file raises after those before it
-        outcome = _finish_in_turn(partial(maker.make, step, group.staged) for step in steps)
-        return lambda: outcome
+def _plan_submission(maker: BatchMaker, gatherers: Workers, staged: list[Staged], group: Step) -> Job:
+    queued = gatherers.submit(partial(_queue, maker, staged, group))
+    return lambda: queued.result()()
 
-    rest = Submission(steps[len(parts) :], group.staged) if len(parts) < len(steps) else None
+
+def _queue(maker: BatchMaker, staged: list[Staged], group: Step) -> Job:
+    """The job waits for the device. The reader settles a record that fails, as it would on the CPU."""
+    reader, steps = maker.reader, list(group.split()) if group.group_size > 1 else [group]
+    decoder = cast(DeviceDecoder, reader.decoder)
+    try:
+        with stage("gather"):
+            ids = [step.draw.ids() for step in steps]
+            parts = _gather_steps(reader, ids, staged)
+    except Exception as error:
+        if is_final(error, group):
+            raise
+        return partial(RefusedGroup, iter(steps), staged)
     with stage("decode"):
         rows = list(map(reader.choose_rows, parts, ids, map(maker.count_rows, steps, ids)))
         waits = list(map(decoder.submit, _group_by_size([each for each in rows if each])))
 
-    def finish(number: int, batches: Iterator[Batch]) -> Finished:
-        step, gathered, records = steps[number], parts[number], rows[number]
-        return maker.finish(step, gathered, ids[number], Fetched(records, next(batches)) if records else None)
-
-    def finish_all() -> Submitted:
+    def finish() -> list[Finished | RefusedGroup]:
+        made: list[Finished | RefusedGroup] = []
         with stage("decode"):
             batches = iter([batch for wait in waits for batch in wait()])
-            outcome = _finish_in_turn(partial(finish, number, batches) for number in range(len(parts)))
-        return outcome._replace(rest=rest)
+            for step, gathered, own, records in zip(steps, parts, ids, rows, strict=True):
+                attempt = Fetched(records, next(batches)) if records else None
+                try:
+                    made.append(maker.finish(step, gathered, own, attempt))
+                except Exception as error:
+                    if is_final(error, group):
+                        raise
+                    return [*made, RefusedGroup(iter(steps[len(made) :]), staged)]
+        return made
 
-    return finish_all
+    return finish
 
 
 def _group_by_size(steps: list[Records]) -> list[list[Records]]:
@@ -176,41 +101,18 @@ def _group_by_size(steps: list[Records]) -> list[list[Records]]:
     return runs
 
 
-def _gather_some(reader: Reader, ids: list[Integers], staged: list[Staged]) -> list[Records]:
-    """The records of the first step and of those after it that there is room for, in one buffer."""
+def _gather_steps(reader: Reader, ids: list[Integers], staged: list[Staged]) -> list[Records]:
+    """Each step's records, all in one buffer."""
     wanted = list(map(reader.wanted, ids))
-    joined, bounds = np.concatenate(wanted), list(accumulate(map(len, wanted), initial=0))
+    joined, bounds = np.concatenate(wanted), accumulate(map(len, wanted), initial=0)
 
-    def within_limit(size: int) -> Buffer:
+    def allocate(size: int) -> Buffer:
         if size > 2 * MIN_BYTES and len(ids) > 1:
-            raise _NoRoom  # which is rare, so the sizes are not looked up twice for every submission
+            raise Oversized
         return reader.decoder.allocate(size)
 
-    try:
-        whole = _gather(reader, joined, staged, within_limit)
-    except _NoRoom:
-        room = np.searchsorted(reader.sizes(joined).cumsum(), 2 * MIN_BYTES, "right")
-        bounds = bounds[:2] + [bound for bound in bounds[2:] if bound <= room]
-        whole = _gather(reader, joined[: bounds[-1]], staged, reader.decoder.allocate)
-    return [
-        Records(
-            whole.buffer, whole.starts[at], whole.sizes[at], whole.status[at], whole.ids[at], whole.mask[at]
-        )
-        for at in starmap(slice, pairwise(bounds))
-    ]
-
-
-def _gather(reader: Reader, ids: Integers, staged: list[Staged], allocate: Allocate) -> Records:
-    if reader.decoder.checks_crcs and not staged and is_scattered(ids):
-        return reader.gather_scattered(ids, allocate)
-    return gather_step(reader, ids, staged, False, allocate)
-
-
-def _finish_in_turn(steps: Iterator[Callable[[], Finished]]) -> Submitted:
-    finished = []
-    try:
-        for step in steps:
-            finished.append(step())
-    except Exception as error:
-        return Submitted(finished, error)
-    return Submitted(finished)
+    if reader.decoder.checks_crcs and not staged and is_scattered(joined):
+        whole = reader.gather_scattered(joined, allocate)
+    else:
+        whole = gather_step(reader, joined, staged, False, allocate)
+    return [whole.take(rows) for rows in starmap(slice, pairwise(bounds))]

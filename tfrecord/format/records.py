@@ -65,7 +65,7 @@ class Records:
             if hole >= 0:
                 self.buffer[hole : hole + len(string)] = string
 
-    def take(self, rows: NDArray[np.intp]) -> Records:
+    def take(self, rows: NDArray[np.intp] | slice) -> Records:
         self.fill_holes()
         columns = self.starts[rows], self.sizes[rows], self.status[rows], self.ids[rows], self.mask[rows]
         return Records(self.buffer, *columns)

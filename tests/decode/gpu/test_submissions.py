@@ -88,8 +88,8 @@ def test_an_epoch_of_small_steps_takes_few_submissions(stand_in, tmp_path, monke
     stand_in.calls()
     batches = list(loader)
     calls = [call for call in stand_in.calls() if call.what or "Synchronize" in call.name]
-    assert [call.what for call in calls].count("locate") == 3  # of 1, 64 and 35 steps
-    assert sum(bool(call.what) for call in calls) == 3 * 10
+    assert [call.what for call in calls].count("locate") == 4  # of 1, 64, 34 and 1 steps
+    assert sum(bool(call.what) for call in calls) == 4 * 10
     assert not [call for call in calls if call.holds_gil]
     arrays = [each for batch in batches for each in (batch["n"], batch["id"], batch["tokens"].values)]
     assert {each.data.ptr % 256 for each in arrays} == {0}
@@ -98,6 +98,7 @@ def test_an_epoch_of_small_steps_takes_few_submissions(stand_in, tmp_path, monke
 def test_one_thread_gathers_the_next_submission_while_the_device_works(gpu, tmp_path, monkeypatch):
     loader = Loader(consumers.dataset(tmp_path), 16, device="cuda", threads=1, prefetch=1)
     submitted, overlapped = threading.Semaphore(0), []
+    gc.collect()  # or an earlier test's garbage might be the first to wait
 
     def submit(decoder, steps, submit=GpuDecoder.submit):
         wait = submit(decoder, steps)
@@ -125,7 +126,7 @@ def test_the_documented_bound_on_memory(stand_in, tmp_path, monkeypatch, large):
     monkeypatch.setattr(submissions, "MAX_STEPS", MAX_STEPS)
     monkeypatch.setattr(submissions, "MIN_BYTES", min_bytes := submissions.MIN_BYTES // 64)
     monkeypatch.setattr(submissions, "MAX_DECODED_BYTES", max_decoded := submissions.MAX_DECODED_BYTES // 64)
-    sizes = [0] * 130 + [60_000 * (large == "records")] * 70
+    sizes = [0] * 130 + [60_000 * (large == "records")] * 70 + [30_000 * (large == "records")] * 40
     path = files.write(
         tmp_path / "data", [wire.example(r=wire.strings(bytes([n]) * size)) for n, size in enumerate(sizes)]
     )
