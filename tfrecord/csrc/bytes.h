@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 #include "portable.h"
@@ -42,11 +43,20 @@ TFR_SHARED T select(bool condition, T one, T other) {
   return chosen;
 }
 
-// For a record that is read soon and lies apart from the last. The processor follows on from its start.
+// For a record that is read soon. The processor follows on from its start.
 // GCC would drop a call to it, as having no effect.
 __attribute__((always_inline)) inline void prefetch_record(const u8* record, u64 size) {
   constexpr u64 kLine = 64, kMaxPrefetched = 1024;
   for (u64 at = 0; at < size + kLine - 1 && at < kMaxPrefetched; at += kLine) __builtin_prefetch(record + at);
+}
+
+// For what lies some way further on, which may be past the end of the buffer.
+template <int locality = 3>
+__attribute__((always_inline)) inline void prefetch_beyond(const u8* bytes, u64 distance, u64 size) {
+  constexpr u64 kLine = 64, kMaxPrefetched = 4096;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(bytes) + distance;
+  for (u64 at = 0; at < size && at < kMaxPrefetched; at += kLine)
+    __builtin_prefetch(reinterpret_cast<const u8*>(begin + at), 0, locality);
 }
 
 }  // namespace tfr

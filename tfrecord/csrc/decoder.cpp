@@ -5,7 +5,6 @@
 #endif
 
 #include <algorithm>
-#include <cstdint>
 #include <functional>
 #include <new>
 #include <numeric>
@@ -158,6 +157,7 @@ class ListWriter {
       commit(run.size());
       return true;
     }
+    if (row_) prefetch_beyond(row_, column_.row_size, room() * value_size_);  // the next record's place
     const u8* p = run.begin;
     if (const u64 most = std::min(room(), run.size()); most != 0)
       commit(backend.decode_varints(p, run.end, reserve(most), most, column_.dtype));
@@ -225,10 +225,6 @@ void reserve_the_rest(const Batch& batch, RaggedOutput* ragged, size_t outputs) 
     output->values.room_for(static_cast<size_t>(1.4 * times * static_cast<double>(output->values.size())));
     output->lengths.room_for((batch.rows - kTileRows) * sizeof(i64));
   }
-}
-
-bool follows_on(const Batch& batch, size_t row) {
-  return batch.starts[row] == batch.starts[row - 1] + batch.sizes[row - 1];
 }
 
 bool is_only_context(Span payload) {
@@ -316,7 +312,8 @@ class Decoder::Tile {
     first_ = first_row;
     rows_ = std::min(batch_.rows - first_, kTileRows);
     for (size_t row = 0; row < rows_; ++row) {
-      if (const size_t later = first_ + row + 2; later < batch_.rows && !follows_on(batch_, later))
+      // Each entry's length leads to the next entry, so every miss of the first cache would be waited for.
+      if (const size_t later = first_ + row + 2; later < batch_.rows)
         prefetch_record(batch_.buffer + batch_.starts[later], static_cast<u64>(batch_.sizes[later]));
       for (const u32 output : decoder_.stacks_) {
         const u64 size = decoder_.dense_row_sizes_[output];
@@ -398,10 +395,7 @@ class Decoder::Tile {
   TFR_SHARED void prefetch_in_next_tile(Span value) const {
     const size_t next = first_ + rows_;
     if (!value.begin || next == batch_.rows) return;
-    const u64 begin =
-        reinterpret_cast<uintptr_t>(value.begin) + (batch_.starts[next] - batch_.starts[first_]);
-    for (u64 at = 0; at < std::min<u64>(value.size() + 32, 4096); at += 64)
-      __builtin_prefetch(reinterpret_cast<const u8*>(begin + at), 0, 2);
+    prefetch_beyond<2>(value.begin, batch_.starts[next] - batch_.starts[first_], value.size() + 32);
   }
 
   // The general way. Columns run in order, so a row keeps its first failure.

@@ -10,7 +10,7 @@ namespace tfr {
 namespace {
 
 constexpr u64 kPieceSize = BlockReader::kMaxBlockSize;  // is checksummed while it is still in the cache
-constexpr u64 kMinStreamed = 8 << 10;
+constexpr u64 kMinStreamed = 8 << 10, kPrefetchDistance = 4 << 10;
 
 u32 status_of(const u8* record, u64 size, u32 payload_crc) {
   if (!header_is_sound(record)) return make_status(Code::kLengthCrc);
@@ -120,6 +120,11 @@ void copy_row(const Reads& reads, size_t row, Span map) {
   const MappedRecord input{map.begin + offset, reads.streaming};
   if (reads.bypass.size != 0 && read_around_string(reads, row, input)) return;
   u8* const record = reads.buffer + reads.starts[row];
+  if (size < kMinStreamed) {  // short copies take turns with their CRCs, during which the memory would idle
+    prefetch_beyond(record, kPrefetchDistance, size);
+    if (row != 0 && reads.offsets[row - 1] + reads.sizes[row - 1] == reads.offsets[row])
+      prefetch_beyond(input.record, kPrefetchDistance, size);
+  }
   if (size < kMinStreamed || !(reads.check || reads.streaming)) {
     input.read(0, record, size);
     if (reads.check) reads.status[row] = check_record(record, size);
