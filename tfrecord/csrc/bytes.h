@@ -43,19 +43,13 @@ TFR_SHARED T select(bool condition, T one, T other) {
   return chosen;
 }
 
-// For a record that is read soon. The processor follows on from its start.
-// GCC would drop a call to it, as having no effect.
-__attribute__((always_inline)) inline void prefetch_record(const u8* record, u64 size) {
-  constexpr u64 kLine = 64, kMaxPrefetched = 1024;
-  for (u64 at = 0; at < size + kLine - 1 && at < kMaxPrefetched; at += kLine) __builtin_prefetch(record + at);
-}
-
-// For what lies some way further on, which may be past the end of the buffer.
+// For bytes that are used soon, which may lie past the end of the buffer. The processor follows on from the
+// first page. GCC would drop a call to it, as having no effect.
 template <int locality = 3>
-__attribute__((always_inline)) inline void prefetch_beyond(const u8* bytes, u64 distance, u64 size) {
-  constexpr u64 kLine = 64, kMaxPrefetched = 4096;
-  const uintptr_t begin = reinterpret_cast<uintptr_t>(bytes) + distance;
-  for (u64 at = 0; at < size && at < kMaxPrefetched; at += kLine)
+__attribute__((always_inline)) inline void prefetch(const u8* buffer, u64 offset, u64 size) {
+  constexpr u64 kLine = 64, kPage = 4096;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(buffer) + offset;
+  for (u64 at = 0; at < size + kLine - 1 && at < kPage; at += kLine)
     __builtin_prefetch(reinterpret_cast<const u8*>(begin + at), 0, locality);
 }
 

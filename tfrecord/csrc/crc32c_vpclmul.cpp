@@ -97,7 +97,7 @@ u32 crc32c_vpclmul(u32 crc, const u8* data, size_t size) {
 
 // Each vector is loaded once, and is both stored and folded from its register.
 u32 stream_with_crc_vpclmul(u32 crc, u8* out, const u8* data, size_t size) {
-  constexpr size_t kLanes = 4, kStep = kLanes * sizeof(__m256i), kLine = 64, kPrefetchDistance = 2048;
+  constexpr size_t kLanes = 4, kStep = kLanes * sizeof(__m256i), kLine = 64, kPrefetchDistance = 6144;
   const size_t head = -reinterpret_cast<size_t>(out) % kLine;
   if (size < head + kStep) return copy_with_crc(crc, out, data, size);
   crc = copy_with_crc(crc, out, data, head);

@@ -157,7 +157,7 @@ class ListWriter {
       commit(run.size());
       return true;
     }
-    if (row_) prefetch_beyond(row_, column_.row_size, room() * value_size_);  // the next record's place
+    if (row_) prefetch(row_, column_.row_size, room() * value_size_);  // the next record's place
     const u8* p = run.begin;
     if (const u64 most = std::min(room(), run.size()); most != 0)
       commit(backend.decode_varints(p, run.end, reserve(most), most, column_.dtype));
@@ -314,10 +314,10 @@ class Decoder::Tile {
     for (size_t row = 0; row < rows_; ++row) {
       // Each entry's length leads to the next entry, so every miss of the first cache would be waited for.
       if (const size_t later = first_ + row + 2; later < batch_.rows)
-        prefetch_record(batch_.buffer + batch_.starts[later], static_cast<u64>(batch_.sizes[later]));
+        prefetch(batch_.buffer, batch_.starts[later], static_cast<u64>(batch_.sizes[later]));
       for (const u32 output : decoder_.stacks_) {
         const u64 size = decoder_.dense_row_sizes_[output];
-        prefetch_record(dense[output] + (first_ + row) * size, size);
+        prefetch(dense[output], (first_ + row) * size, size);
       }
       u32& status = status_[first_ + row];
       if (status == 0 && !locate(payload_of(batch_, first_ + row), places(row)))
@@ -395,7 +395,7 @@ class Decoder::Tile {
   TFR_SHARED void prefetch_in_next_tile(Span value) const {
     const size_t next = first_ + rows_;
     if (!value.begin || next == batch_.rows) return;
-    prefetch_beyond<2>(value.begin, batch_.starts[next] - batch_.starts[first_], value.size() + 32);
+    prefetch<2>(value.begin, batch_.starts[next] - batch_.starts[first_], value.size());
   }
 
   // The general way. Columns run in order, so a row keeps its first failure.

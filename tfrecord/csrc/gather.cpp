@@ -121,9 +121,9 @@ void copy_row(const Reads& reads, size_t row, Span map) {
   if (reads.bypass.size != 0 && read_around_string(reads, row, input)) return;
   u8* const record = reads.buffer + reads.starts[row];
   if (size < kMinStreamed) {  // short copies take turns with their CRCs, during which the memory would idle
-    prefetch_beyond(record, kPrefetchDistance, size);
+    prefetch(record, kPrefetchDistance, size);
     if (row != 0 && reads.offsets[row - 1] + reads.sizes[row - 1] == reads.offsets[row])
-      prefetch_beyond(input.record, kPrefetchDistance, size);
+      prefetch(input.record, kPrefetchDistance, size);
   }
   if (size < kMinStreamed || !(reads.check || reads.streaming)) {
     input.read(0, record, size);

@@ -223,7 +223,7 @@ class LocalFiles::Batch {
         if (next_ + kAhead < stretches_.size()) {
           const Stretch& later = stretches_[next_ + kAhead];
           const Span map = files_[later.place]->map();
-          if (later.offset < map.size()) prefetch_record(map.begin + later.offset, later.size);
+          if (later.offset < map.size()) prefetch(map.begin, later.offset, later.size);
         }
         const Stretch& stretch = stretches_[next_];
         for (u32 row = stretch.first; row < stretch.last; ++row)

@@ -26,7 +26,7 @@ void check_rows(nb::handle buffer_array, nb::handle starts, nb::handle sizes, nb
   const WithoutGil released;
   for (size_t row = 0; row < ranges.rows(); ++row) {
     if (const size_t later = row + kAhead; later < ranges.rows())
-      prefetch_record(buffer.data() + ranges.starts[later], static_cast<u64>(ranges.sizes[later]));
+      prefetch(buffer.data(), ranges.starts[later], static_cast<u64>(ranges.sizes[later]));
     if (status[row] != 0) continue;
     status[row] = check_record(buffer.data() + ranges.starts[row], static_cast<u64>(ranges.sizes[row]));
   }
