@@ -26,7 +26,6 @@ from tfrecord.order.schedule import Schedule, Step
 from tfrecord.read.reader import Reader
 from tfrecord.read.views import View
 from tfrecord.schema.rows import Mask
-from tfrecord.schema.spec import output_types
 from tfrecord.schema.stand_ins import Padding, Tally, watch_loop
 
 MAX_PASSES = 8  # over compressed data in a shuffled epoch, which makes one for each window
@@ -58,7 +57,9 @@ class Feed:
         self._grouping = Grouping(view, self.batch_size, depth + 2)
         self._idle: PerProcess[Reader] = PerProcess()  # the last epoch's, which keeps its maps
         self._sampler_scatters: bool | None = None
-        self.has_mask = any(isinstance(spec, Mask) for spec in (view.features or {}).values())
+        specs = (view.features or {}).values()
+        self.has_mask = any(isinstance(spec, Mask) for spec in specs)
+        self._views_records = any(spec.output_type.item == "bytes" for spec in specs)
         self.is_trimmed = False  # an adapter takes the stand-ins out again
         self.stats = Stats()
 
@@ -95,7 +96,7 @@ class Feed:
 
             on_device.begin_loop()
             kind, group_sizes = Submitter, size_submissions(on_device, self.view.mean_size, self.batch_size)
-        schedule, features = self.loop.schedule, self.view.features or {}
+        schedule = self.loop.schedule
         is_for_training = (
             schedule.shuffles
             or self._does_sampler_scatter(position.epoch)
@@ -107,7 +108,6 @@ class Feed:
         steps = map(edit, steps) if edit else steps
         if reader.table.compressed and schedule.order != "blocks":
             steps = with_windows(steps, reader, self._threads)
-        views_records = any(each.item == "bytes" for each in output_types(features).values())
         last_work = _LastWork(self.transform, convert, schedule, self._suspects)
         maker = BatchMaker(
             reader,
@@ -115,7 +115,7 @@ class Feed:
             wants_stand_ins=self._wants_stand_ins,
             may_copy=is_for_training,
             may_skip=schedule.steps.num_shards == 1 and not (is_for_training and self.loop.steps_are_counted),
-            may_view=not (views_records or on_device),
+            may_view=not (self._views_records or on_device),
             last_work=last_work if self.transform or convert else None,
         )
         ahead = kind(steps, maker, self._grouping, self._threads, self._depth)
