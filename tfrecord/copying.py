@@ -99,7 +99,7 @@ def _copy_view(
 
     if view.has_weights:
         raise ValueError("a copy has each record once, and would lose this mix's weights; mix without them")
-    if view.files.has_rows:
+    if view.has_rows:
         raise ValueError(
             "packed rows and windows are not stored records, so there is nothing to copy; "
             "write their batches with Writer(path, features=rows.features)"

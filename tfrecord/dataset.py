@@ -158,7 +158,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         files = sum(len(each.paths) for each in self._view.files.sets)
-        what = "rows" if self._view.files.has_rows else "records"
+        what = "rows" if self._view.has_rows else "records"
         return f"<tfrecord.Dataset of {len(self._view)} {what} in {files} files>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -240,7 +240,7 @@ class Dataset:
                 "a weighted mix cannot be split, since an evaluation would repeat some records and miss "
                 "others. Split its sources, and give weights to the training parts only"
             )
-        if view.files.has_rows:
+        if view.has_rows:
             from tfrecord.read.rows.view import split_rows
 
             def split_records(records: View) -> list[View]:

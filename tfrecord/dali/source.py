@@ -21,7 +21,6 @@ from tfrecord.loader import Loader
 from tfrecord.schema.output import OutputType
 from tfrecord.schema.spec import Spec, output_types
 
-DataNode = Any
 Pipeline = Any
 Function = TypeVar("Function")
 

@@ -131,7 +131,7 @@ def _read_outputs(
     kept: list[NDArray[np.bool_]] = []
     ordered = ids if order is None else as_array(ids)[order]
     for part in parts_of(reader, ordered) if len(ids) else [as_array(ids)]:
-        records, batch = reader.decode(reader.gather(reader.wanted(part)), part, None)
+        records, batch = reader.fetch(part, None)
         parts.append(
             {"": batch} if types is None else {name: detach(batch[name], types[name]) for name in types}
         )

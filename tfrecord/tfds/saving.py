@@ -178,7 +178,7 @@ class Contents:
 
     def _declare(self, split: str, view: View, tree: Any) -> tuple[Any, dict[str, list[str] | None]]:
         """The tree with the outputs that it lacked, and those outputs with their class names."""
-        if self._kept is not None and view.files.has_rows:
+        if self._kept is not None and view.has_rows:
             raise ValueError(
                 f"the rows of {split!r} are packed or windows, and have no payloads; leave like= out"
             )

@@ -182,7 +182,7 @@ def _decode_lengths(reader: Reader, ids: Integers, lengths: Integers) -> None:
     """Reading a record that the pass could not measure raises its error, skips it, or finds it sound."""
     lengths[ids] = 0
     for part in parts_of(reader, ids):
-        records, batch = reader.decode(reader.gather(reader.wanted(part)), part, None)
+        records, batch = reader.fetch(part, None)
         counts = np.array(list(map(count_steps, batch.values())))
         if (row := first_true((counts != counts[0]).any(axis=0))) is not None:
             listed = ", ".join(f"{name!r} has {each[row]}" for name, each in zip(batch, counts, strict=True))

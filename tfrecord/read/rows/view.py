@@ -150,7 +150,7 @@ def make_rows(source: View, verb: str, check: Callable[[Features], Recipe]) -> R
             f"{verb} would lose this mix's weights. Call it on each source, and mix the results, as in "
             f"mix([each.{verb}(...) for each in sources], weights). The weights are then shares of the rows"
         )
-    if source.files.has_rows:
+    if source.has_rows:
         raise ValueError(f"{verb} needs records, and this Dataset has packed rows or windows already")
     return Rows(RowSet(source, check(source.features or {})))
 
